@@ -1,0 +1,1 @@
+"""The backends that ship with irconv. Each registers as a third party's would."""

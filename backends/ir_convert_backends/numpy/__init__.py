@@ -1,0 +1,1 @@
+"""The NumPy engine, and standalone NumPy source made from its kernels."""

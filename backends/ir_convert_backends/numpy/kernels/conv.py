@@ -1,0 +1,93 @@
+"""Convolutions, as matrix products over bands of the map."""
+
+from collections.abc import Iterator
+from itertools import product
+from math import prod
+
+import numpy as np
+
+from ir_convert.graph import Array
+from ir_convert.windows import Ints, dilated, window_counts
+from ir_convert_backends.numpy.kernels.layout import pad_map
+from ir_convert_backends.numpy.kernels.table import kernel
+
+BAND_VALUES = 1 << 21  # bounds the memory that unrolled windows take
+
+
+def taps(kernel: Ints, strides: Ints, dilations: Ints, counts: Ints) -> Iterator[tuple[slice, ...]]:
+    """For each cell of a kernel, in row order, the index of what it meets in every window."""
+    axes = (
+        [slice(at * gap, at * gap + (count - 1) * stride + 1, stride) for at in range(size)]
+        for size, stride, gap, count in zip(kernel, strides, dilations, counts, strict=True)
+    )
+    return product([slice(None)], [slice(None)], *axes)
+
+
+def bands(batch: int, rows: int, row_values: int) -> Iterator[tuple[slice, int, int]]:
+    """Split a job into (images, first row, row count) of about BAND_VALUES values each."""
+    height = max(BAND_VALUES // row_values, 1)
+    images = max(height // rows, 1)
+    for image, row in product(range(0, batch, images), range(0, rows, height)):
+        yield slice(image, image + images), row, min(height, rows - row)
+
+
+def unroll(x: Array, kernel: Ints, strides: Ints, dilations: Ints, counts: Ints) -> Array:
+    """The windows of x as (batch, channel, kernel cell, window...)."""
+    cells = [x[tap] for tap in taps(kernel, strides, dilations, counts)]
+    return np.stack(cells, axis=2) if len(cells) > 1 else cells[0][:, :, None]
+
+
+def add_bias(y: Array, bias: Array | None) -> Array:
+    """Add one value to each channel, in place."""
+    if bias is not None:
+        y += bias.reshape(-1, *[1] * (y.ndim - 2))
+    return y
+
+
+@kernel("Conv")
+def conv(
+    x: Array,
+    weight: Array,
+    bias: Array | None = None,
+    *,
+    strides: Ints = (1, 1),
+    pads: Ints = (0, 0, 0, 0),
+    dilations: Ints = (1, 1),
+    groups: int = 1,
+) -> Array:
+    size = weight.shape[2:]
+    rows, *rest = window_counts(x.shape[2:], dilated(size, dilations), strides, pads)
+    filters, width = weight.reshape(groups, len(weight) // groups, -1), prod(rest)
+    padded = pad_map(x, pads)
+    y = np.empty((len(x), *filters.shape[:2], rows * width), x.dtype)
+    for images, row, height in bands(len(x), rows, x.shape[1] * prod(size) * width):
+        band = padded[images, :, row * strides[0] :]
+        windows = unroll(band, size, strides, dilations, (height, *rest))
+        columns = windows.reshape(len(band), groups, -1, height * width)
+        np.matmul(filters, columns, out=y[images, :, :, row * width : (row + height) * width])
+    return add_bias(y.reshape(len(x), len(weight), rows, *rest), bias)
+
+
+@kernel("ConvTranspose")
+def conv_transpose(
+    x: Array,
+    weight: Array,
+    bias: Array | None = None,
+    *,
+    strides: Ints = (1, 1),
+    pads: Ints = (0, 0, 0, 0),
+    dilations: Ints = (1, 1),
+    groups: int = 1,
+) -> Array:
+    size, (rows, *rest), channels = weight.shape[2:], x.shape[2:], weight.shape[1] * groups
+    full = np.subtract(x.shape[2:], 1) * strides + dilated(size, dilations)
+    filters = weight.reshape(groups, len(weight) // groups, -1).swapaxes(1, 2)
+    y = np.zeros((len(x), channels, *full), x.dtype)
+    for images, row, height in bands(len(x), rows, channels * prod(size) * prod(rest)):
+        band, target = x[images, :, row : row + height], y[images, :, row * strides[0] :]
+        columns = filters @ band.reshape(len(band), groups, -1, height * prod(rest))
+        windows = columns.reshape(len(band), channels, -1, height, *rest)
+        for cell, tap in enumerate(taps(size, strides, dilations, (height, *rest))):
+            target[tap] += windows[:, :, cell]
+    kept = (slice(pads[axis], end - pads[axis + len(size)]) for axis, end in enumerate(full))
+    return add_bias(y[:, :, *kept], bias)

@@ -1,0 +1,110 @@
+"""Read files without copying them, and write them whole or not at all."""
+
+import mmap
+import os
+import re
+import stat
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from ir_convert.errors import ModelError, require
+from ir_convert.graph import Array
+from ir_convert.limits import MAX_TEXT_BYTES
+
+StrPath = str | os.PathLike[str]
+
+_IMPOSTORS = {
+    rb"version https://git-lfs": "is a Git LFS pointer, not the file itself: run `git lfs pull`",
+    rb"(?is)(\xef\xbb\xbf)?\s*<(!doctype html|html|head|\?xml|!--)": (
+        "is an HTML page, not a model: download the raw file"
+    ),
+    rb"PK\x03\x04|\x1f\x8b\x08": "is a compressed archive: unpack it first",
+}
+
+
+@contextmanager
+def os_faults(path: StrPath) -> Iterator[None]:
+    """Report a failure of the operating system as a fault of this file."""
+    try:
+        yield
+    except OSError as fault:
+        raise ModelError(f"{path}: {fault.strerror or fault}") from None
+
+
+def mapped(path: Path) -> memoryview:
+    """A model file's bytes, mapped read-only. What only looks like a model is refused by name."""
+    with os_faults(path):
+        status = path.stat()
+        require(stat.S_ISREG(status.st_mode), f"{path} is not a regular file")
+        require(status.st_size, f"{path} is empty")
+        with path.open("rb") as file:
+            data = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    for pattern, what in _IMPOSTORS.items():
+        require(not re.match(pattern, data[:1024]), f"{path} {what}")
+    return data
+
+
+def is_binary(data: memoryview) -> bool:
+    """Whether the start of a file holds control bytes, which no text has in any 8-bit encoding."""
+    return bool(re.search(rb"[\x00-\x08\x0e-\x19\x1c-\x1f]", data[:4096]))
+
+
+def read_text(path: Path) -> str:
+    """A text file. Bytes that are not UTF-8, as in old comments, pass through as surrogates."""
+    data = mapped(path)
+    require(len(data) <= MAX_TEXT_BYTES, f"{path} is past the limit of {MAX_TEXT_BYTES >> 20} MB")
+    require(
+        bytes(data[:2]) not in (b"\xff\xfe", b"\xfe\xff"), f"{path} is UTF-16: save it as UTF-8"
+    )
+    require(not is_binary(data), f"{path} is a binary file, where text was expected")
+    return str(data, "utf-8-sig", "surrogateescape")
+
+
+def printable(text: str) -> str:
+    """Text from `read_text` that is valid Unicode: each stray byte becomes its escape."""
+    return text.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
+
+
+def raw_floats(array: Array) -> memoryview:
+    """An array's little-endian bytes, with no copy if it already lies that way."""
+    return np.asarray(array, "<f4", order="C").reshape(-1).view(np.uint8).data
+
+
+def write_floats(file: BinaryIO, arrays: Iterable[Array]) -> None:
+    for array in arrays:
+        file.write(raw_floats(array))
+
+
+@contextmanager
+def staged(path: StrPath, protect: Iterable[StrPath] = ()) -> Iterator[Path]:
+    """Yield a stand-in for `path` in an empty folder. On success, move all of it beside `path`.
+
+    Renaming leaves a mapped old file intact. The main file goes last, so whoever finds it finds
+    its companions. Nothing moves if it would replace one of the files in `protect`.
+    """
+    path, protect = Path(path), list(protect)
+    with os_faults(path):
+        require(path.name and not path.is_dir(), f"{path} is a folder: give a file name")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(
+            prefix=".irconv-", dir=path.parent, ignore_cleanup_errors=True
+        ) as folder:
+            yield Path(folder, path.name)
+            files = [file for file in Path(folder).iterdir() if file.is_file()]
+            for file in files:
+                refuse_overwriting(path.with_name(file.name), protect)
+                with file.open("rb+") as written:
+                    os.fsync(written.fileno())
+            for file in sorted(files, key=lambda file: file.name == path.name):
+                file.replace(path.with_name(file.name))
+
+
+def refuse_overwriting(target: Path, inputs: Iterable[StrPath]) -> None:
+    require(not target.is_dir(), f"{target} is a folder")
+    if target.exists() and any(Path(file).exists() and target.samefile(file) for file in inputs):
+        raise ModelError(f"{target} is an input of this command: choose another output name")

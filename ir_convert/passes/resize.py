@@ -1,0 +1,51 @@
+"""Change the sizes of a graph's inputs, and which of them are free."""
+
+from collections.abc import Mapping, Sequence
+
+from ir_convert.errors import ModelError, require, suggestion
+from ir_convert.graph import Graph
+from ir_convert.passes.replay import Replay
+from ir_convert.shapes import Free, Shape, describe, is_free, pinned, with_size
+
+
+def with_inputs(graph: Graph, shapes: Mapping[str, Shape]) -> Graph:
+    """The graph with these input shapes, taken exactly as given, and every other re-inferred."""
+    for name, shape in shapes.items():
+        if name not in graph.inputs:
+            raise ModelError(f"the model has no input {name!r}{suggestion(name, graph.inputs)}")
+        declared = graph.inputs[name]
+        fault = f"input {name!r} is declared {describe(declared)}, and cannot be {describe(shape)}"
+        require(len(shape) == len(declared), fault)
+        if graph.metadata.get("fixed_size"):
+            require(all(is_free(a) or a == b for a, b in zip(declared, shape, strict=True)), fault)
+    return Replay(graph, inputs={**graph.inputs, **shapes}).run().finish()
+
+
+def resize(graph: Graph, shapes: Mapping[str, Sequence[int]]) -> Graph:
+    """The graph with new declared input sizes. Sizes that were free stay free."""
+    marked = {}
+    for name, shape in shapes.items():
+        free = [axis for axis, size in enumerate(graph.inputs.get(name, ())) if is_free(size)]
+        marked[name] = tuple(Free(n) if axis in free else n for axis, n in enumerate(pinned(shape)))
+    return with_inputs(graph, marked)
+
+
+def pin(graph: Graph) -> Graph:
+    """The graph with every input fixed at its declared size."""
+    return with_inputs(graph, {name: pinned(shape) for name, shape in graph.inputs.items()})
+
+
+def free_axes(graph: Graph, choices: Sequence[Mapping[str, int]]) -> Graph:
+    """Free the first choice of axes (input name -> axis) that the model lets grow together."""
+    for axes in choices:
+        sizes = {name: graph.inputs[name][axis] for name, axis in axes.items()}
+        try:
+            with_inputs(graph, _sized(graph, axes, {name: n * 3 for name, n in sizes.items()}))
+            return with_inputs(graph, _sized(graph, axes, {k: Free(n) for k, n in sizes.items()}))
+        except ModelError:
+            continue
+    return graph
+
+
+def _sized(graph: Graph, axes: Mapping[str, int], sizes: Mapping[str, int]) -> dict[str, Shape]:
+    return {name: with_size(graph.inputs[name], axis, sizes[name]) for name, axis in axes.items()}
