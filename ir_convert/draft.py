@@ -169,7 +169,7 @@ class Draft:
             inputs.pop()
         definition.check_inputs(inputs)
         for value in attrs.values():
-            self.fixed(*(value if isinstance(value, tuple | list) else [value]))
+            self.fixed(*filter(is_free, value if isinstance(value, tuple | list) else [value]))
         attrs = definition.complete(attrs)
         shape = _infer(definition, inputs, attrs)
         check_size(shape)

@@ -31,7 +31,7 @@ READINGS: Mapping[str, tuple[str, ...]] = {
     "pooling-field-13": ("round_mode", "ceil_mode"),
     "prior-box": ("ssd", "faceboxes"),
     "reorg": ("shuffle", "space-to-depth"),
-    "shortcut": ("sampled", "strict"),
+    "shortcut": ("sampled", "flat"),
 }
 """Spellings to which forks give different meanings, and the meanings."""
 

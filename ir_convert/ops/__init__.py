@@ -41,6 +41,7 @@ from ir_convert.ops.elementwise import (
     sub,
     where,
 )
+from ir_convert.ops.fitting import center_crop, shortcut
 from ir_convert.ops.heads import classifier, cost, gaussian_yolo, grid_detection, region, yolo
 from ir_convert.ops.layout import (
     channel_shuffle,
@@ -62,7 +63,6 @@ from ir_convert.ops.layout import (
 from ir_convert.ops.normalization import batch_norm, l2_normalize, lrn, standardize
 from ir_convert.ops.reduction import dense, matmul, reduce, softmax
 from ir_convert.ops.selection import compress, roi_pool, suppress, take_along, top_indices
-from ir_convert.ops.shortcut import shortcut
 from ir_convert.ops.spatial import (
     avg_pool,
     conv,
@@ -80,6 +80,7 @@ __all__ = [
     "add",
     "avg_pool",
     "batch_norm",
+    "center_crop",
     "channel_shuffle",
     "chunk",
     "classifier",

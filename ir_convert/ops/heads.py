@@ -53,9 +53,15 @@ def _softmax_runs(x: Tensor, sizes: Ints, axis: int) -> Tensor:
 
 @composite("Classifier")
 def classifier(
-    x: Tensor, *, groups: int = 1, tree: Ints = (), temperature: float = 1.0, loss: bool = True
+    x: Tensor,
+    *,
+    groups: int = 1,
+    tree: Ints = (),
+    parents: Ints = (),
+    temperature: float = 1.0,
+    loss: bool = True,
 ) -> Tensor:
-    """Softmax of the flattened x / temperature, in equal `groups` or in runs of `tree` sizes."""
+    """Softmax of the flattened x / temperature, in equal `groups` or by a tree as in Region."""
     flat = flatten(x) / temperature
     size = flat.shape[1]
     require(groups > 0 and size % groups == 0, f"{size} values do not make {groups} equal groups")

@@ -15,8 +15,7 @@ def dense(x: Array, weight: Array, bias: Array | None = None) -> Array:
 
 
 def deviation(variance: Array, epsilon: float, outside: bool) -> Array:
-    y: Array = np.sqrt(variance) + epsilon if outside else np.sqrt(variance + epsilon)
-    return y
+    return np.asarray(np.sqrt(variance) + epsilon if outside else np.sqrt(variance + epsilon))
 
 
 @kernel("BatchNorm", when=lambda call: call.attrs["statistics"] != "batch")

@@ -1,4 +1,4 @@
-"""darknet's shortcut between tensors whose shapes differ."""
+"""darknet's ways of fitting a map to another size."""
 
 from ir_convert.draft import Tensor
 from ir_convert.errors import require
@@ -40,3 +40,12 @@ def _placed(other: Tensor, x: Tensor) -> Tensor:
             other = cells.reshape(n, other.shape[1], rows * spread, columns * spread)
     missing = [int(want - have) for want, have in zip(x.shape, other.shape, strict=True)]
     return pad(other, pads=(0, 0, 0, 0, *missing)) if any(missing) else other
+
+
+@composite("CenterCrop")
+def center_crop(x: Tensor, *, height: int, width: int) -> Tensor:
+    """The middle of each map. An odd margin has its extra cell at the end."""
+    for axis, size, kept in zip((2, 3), x.fixed(*image_shape(x)[2:]), (height, width), strict=True):
+        require(0 < kept <= size, f"cannot crop {size} cells to {kept}")
+        x = x.slice(axis, (size - kept) // 2, (size - kept) // 2 + kept)
+    return x

@@ -1,0 +1,105 @@
+"""Read a darknet .cfg and its .weights, in either fork's dialect."""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from ir_convert.errors import require, warn
+from ir_convert.files import printable, read_text
+from ir_convert.frontends import ReadOptions
+from ir_convert.frontends.darknet.assemble import assemble
+from ir_convert.frontends.darknet.cfg import Section, parse
+from ir_convert.frontends.darknet.dialect import ALEXEYAB, choose_dialect
+from ir_convert.frontends.darknet.fit import diagnose
+from ir_convert.frontends.darknet.heads import DETECTORS
+from ir_convert.frontends.darknet.network import Network
+from ir_convert.frontends.darknet.weights import WeightsFile, read_weights
+from ir_convert.graph import Graph
+
+
+def read(paths: Sequence[Path], options: ReadOptions) -> Graph:
+    require(len(paths) <= 2, "a darknet model is one cfg and one weights file")
+    file = printable(paths[0].name)
+    sections = parse(read_text(paths[0]), file)
+    weights = read_weights(paths[1]) if len(paths) > 1 else None
+    header = weights.header if weights else None
+    dialect, reason = choose_dialect(sections, header.version if header else None, options.dialect)
+    needed = _last_needed(options.outputs)
+
+    def build(**settings: Any) -> Network:
+        net = Network(dialect, paths[0].parent, options, weights, **settings)
+        return assemble(net, sections, file, needed)
+
+    usual_bias = options.readings.get("batchnorm", "with-bias" if dialect is ALEXEYAB else "")
+    net = build(batchnorm_bias=usual_bias == "with-bias", initialise=weights is None)
+    if any(section.type == "batchnorm" for section in sections):
+        net = _settle_batchnorm(net, build)
+    if weights:
+        net = _fit(net, build, sections[1:], weights, file, needed)
+    for section in sections:
+        for line, notice in sorted(section.notices.items()):
+            warn(f"{file}:{line}: {notice}")
+
+    metadata: dict[str, Any] = {
+        "source": "darknet",
+        "name": printable(paths[0].stem),
+        "darknet": {
+            "dialect": dialect.name,
+            "reason": reason,
+            "version": list(header.version if header else dialect.version),
+            "seen": header.seen if header else 0,
+            "net": sections[0].values,
+        },
+    }
+    if fresh := [f"layer_{i}" for i in sorted(net.fresh) if needed < 0 or i <= needed]:
+        metadata["untrained"] = fresh if weights else True
+    layers = list(zip(sections[1:], net.layers, strict=False))
+    heads = [x for section, x in layers if section.type in DETECTORS]
+    last = [x for section, x in layers if section.type != "cost"][-1:]
+    return net.builder.build(heads or last or net.layers[-1:], metadata)
+
+
+def _last_needed(outputs: Sequence[str] | None) -> int:
+    """The last layer that the asked outputs can depend on, or -1 for all of them."""
+    found = [re.fullmatch(r"layer_([0-9]{1,9})", name) for name in outputs or ()]
+    return max(int(x[1]) for x in found if x) if found and all(found) else -1
+
+
+def _fits(net: Network) -> bool:
+    weights = net.weights
+    return bool(weights and weights.numbers.size == net.position and not weights.stray_bytes)
+
+
+def _settle_batchnorm(net: Network, build: Callable[..., Network]) -> Network:
+    """A lone [batchnorm] gained a bias in AlexeyAB's fork in December 2019. The size tells."""
+    reason, surprising = f"that is what {net.dialect.name}'s darknet stores", False
+    if net.weights and not _fits(net) and "batchnorm" not in net.options.readings:
+        other = build(batchnorm_bias=not net.batchnorm_bias, initialise=False)
+        if _fits(other):
+            net, reason, surprising = other, "only that fits the size of the weights", True
+    choice = "with-bias" if net.batchnorm_bias else "without-bias"
+    net.options.reading("batchnorm", choice, reason, announce=surprising)
+    return net
+
+
+def _fit(
+    net: Network,
+    build: Callable[..., Network],
+    layers: Sequence[Section],
+    weights: WeightsFile,
+    file: str,
+    needed: int,
+) -> Network:
+    """The network, with fresh numbers where that is allowed. Otherwise the file must fit."""
+    replaced = {}
+    stopped_early = net.index < len(layers) and net.position <= weights.numbers.size
+    if not _fits(net) and not stopped_early:
+        misfit = diagnose(net, layers, weights, file)
+        if net.options.partial and (misfit.whole_layers or misfit.replaced):
+            replaced = misfit.replaced
+        elif not 0 <= needed < (misfit.whole_layers or 0):
+            raise misfit.error
+    if net.fresh or replaced:
+        return build(batchnorm_bias=net.batchnorm_bias, replaced=replaced)
+    return net
