@@ -1,5 +1,6 @@
 """Write a model in another format."""
 
+import inspect
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,8 @@ def save(
         options: Settings of the backend, such as ONNX's `opset`.
     """
     backend, path = choose_backend(Path(path), to)
+    for option in options.keys() - inspect.signature(backend.write).parameters.keys():
+        raise ModelError(f"{path.suffix} files have no option {option!r}")
     with staged(path, protect) as stand_in:
         backend.write(model, stand_in, **options)
         return compare_export(model, backend, stand_in) if verify else None

@@ -1,0 +1,232 @@
+"""How each op is said in ONNX."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ir_convert.backend import OpTable
+from ir_convert.graph import Call, Node
+from ir_convert.shapes import is_free
+from ir_convert.windows import reached_pads, window_counts
+from ir_convert_backends.onnx.emitter import BOOL, INT64, Emitter, OnnxNode
+
+TABLE = OpTable[Callable[[Emitter, Node], None]]()
+
+
+def _renamed(
+    op: str, onnx_op: str = "", when: Callable[[Call], object] = bool, **names: str
+) -> None:
+    """An op that ONNX has too. `names` maps each ONNX attribute to ours."""
+
+    def handle(out: Emitter, node: Node) -> None:
+        attrs = {theirs: node.attrs[ours] for theirs, ours in names.items()}
+        out.result(onnx_op or op, *node.inputs, **attrs)
+
+    TABLE.add(op, handle, when)
+
+
+for _op in (
+    *("Abs", "Add", "Div", "Exp", "Floor", "Identity", "Log", "MatMul", "Max", "Min", "Mul"),
+    *("Pow", "Relu", "Sigmoid", "Softplus", "Sqrt", "Sub", "Tanh"),
+):
+    _renamed(_op)
+_renamed("Concat", axis="axis")
+_renamed("DepthToSpace", blocksize="block")
+_renamed("Elu", alpha="alpha")
+_renamed("LeakyRelu", alpha="slope")
+_renamed("RoiPool", "MaxRoiPool", pooled_shape="size", spatial_scale="scale")
+_renamed("Selu", alpha="alpha", gamma="gain")
+_renamed("Softmax", axis="axis")
+_renamed("SpaceToDepth", blocksize="block")
+_renamed("Transpose", perm="order")
+_renamed(
+    "Flatten", when=lambda call: len(call.shape) == 2 and call.attrs["start"] == 1, axis="start"
+)
+_renamed("GlobalPool", "GlobalAveragePool", when=lambda call: call.attrs["kind"] == "mean")
+_renamed("GlobalPool", "GlobalMaxPool", when=lambda call: call.attrs["kind"] == "max")
+
+
+def _is_standard_lrn(call: Call) -> bool:
+    attrs = call.attrs
+    across = not attrs["within_channel"] and attrs["less_channel"] < 0
+    # ONNX Runtime asks for the rest, though the standard does not.
+    runnable = len(call.shape) == 4 and attrs["size"] % 2 and min(attrs["alpha"], attrs["beta"]) > 0
+    return across and bool(runnable)
+
+
+_renamed("LRN", when=_is_standard_lrn, size="size", alpha="alpha", beta="beta", bias="bias")
+
+
+@TABLE.register("Conv", "ConvTranspose")
+def conv(out: Emitter, node: Node) -> None:
+    attrs = dict(node.attrs)
+    attrs["group"] = attrs.pop("groups")
+    out.result(node.op, *node.inputs, kernel_shape=out.graph.shapes[node.inputs[1]][2:], **attrs)
+
+
+def _pooling_attrs(call: Call) -> dict[str, Any] | None:
+    """ONNX's attributes for a pooling, if it can say it."""
+    kernel, strides, pads, rounding = (
+        call.attrs[k] for k in ("kernel", "strides", "pads", "rounding")
+    )
+    sizes, attrs = call.input_shape[2:], {"kernel_shape": kernel, "strides": strides}
+    count_pads = call.attrs.get("count_pads") and any(pads)
+    if rounding != "floor" and is_free(*sizes):
+        if rounding == "ceil_all" or count_pads:
+            return None
+        attrs["ceil_mode"] = 1
+    elif call.shape[2:] != window_counts(sizes, kernel, strides, pads):
+        # Runtimes disagree on the last window of ceil_mode. They agree on padding.
+        if count_pads:
+            return None
+        pads = reached_pads(sizes, kernel, strides, pads, rounding)
+    if len(kernel) > 3 or any(pad >= size for pad, size in zip(pads, kernel * 2, strict=True)):
+        return None
+    return attrs | {"pads": pads} | ({"count_include_pad": 1} if count_pads else {})
+
+
+@TABLE.register("MaxPool", "AvgPool", when=_pooling_attrs)
+def pool(out: Emitter, node: Node) -> None:
+    op = "MaxPool" if node.op == "MaxPool" else "AveragePool"
+    out.result(op, *node.inputs, **_pooling_attrs(node) or {})
+
+
+@TABLE.register("Dense", when=lambda call: len(call.shape) == 2)
+def dense(out: Emitter, node: Node) -> None:
+    out.result("Gemm", *node.inputs, transB=1)
+
+
+@TABLE.register(
+    "BatchNorm",
+    when=lambda call: call.attrs["statistics"] != "batch" and not call.attrs["epsilon_outside"],
+)
+def batch_norm(out: Emitter, node: Node) -> None:
+    x, mean, variance, gain, bias = (*node.inputs, "", "")[:5]
+    gain = gain or out.constant(np.ones(node.shape[1]))
+    bias = bias or out.constant(np.zeros(node.shape[1]))
+    out.result("BatchNormalization", x, gain, bias, mean, variance, epsilon=node.attrs["epsilon"])
+
+
+@TABLE.register("PRelu", when=lambda call: call.has_stored_weights)
+def prelu(out: Emitter, node: Node) -> None:
+    x, slope = node.inputs
+    out.result(
+        "PRelu", x, out.constant(out.initializers[slope].reshape(-1, *[1] * len(node.shape[2:])))
+    )
+
+
+@TABLE.register("Clip", when=lambda call: call.attrs["low"] <= call.attrs["high"])
+def clip(out: Emitter, node: Node) -> None:
+    out.result(
+        "Clip", *node.inputs, out.constant(node.attrs["low"]), out.constant(node.attrs["high"])
+    )
+
+
+@TABLE.register("Greater")
+def greater(out: Emitter, node: Node) -> None:
+    out.cast_result(out.emit("Greater", *node.inputs), BOOL)
+
+
+@TABLE.register("Where")
+def where(out: Emitter, node: Node) -> None:
+    out.result("Where", out.cast(node.inputs[0], BOOL), *node.inputs[1:])
+
+
+@TABLE.register("Reduce")
+def reduce(out: Emitter, node: Node) -> None:
+    op, keep = f"Reduce{node.attrs['kind'].title()}", int(node.attrs["keep"])
+    axes = [axis % len(node.input_shape) for axis in node.attrs["axes"]]
+    if op == "ReduceSum" or out.opset >= 18:
+        out.result(op, *node.inputs, out.integers(*axes), keepdims=keep)
+    else:
+        out.result(op, *node.inputs, axes=axes, keepdims=keep)
+
+
+@TABLE.register("Reshape")
+def reshape(out: Emitter, node: Node) -> None:
+    out.result("Reshape", *node.inputs, out.integers(*node.attrs["shape"]))
+
+
+@TABLE.register("ReshapeLike", when=lambda call: is_free(*call.shape[1:]))
+def reshape_like(out: Emitter, node: Node) -> None:
+    out.result("Reshape", node.inputs[0], out.emit("Shape", node.inputs[1]))
+
+
+@TABLE.register("Slice")
+def take_slice(out: Emitter, node: Node) -> None:
+    axis, start, stop, step = (node.attrs[key] for key in ("axis", "start", "stop", "step"))
+    size = node.input_shape[axis]
+    if not is_free(size):
+        start, stop, _ = slice(start, stop).indices(size)
+    bounds = start, min(stop, 2**31 - 1), axis % len(node.shape), step
+    out.result("Slice", *node.inputs, *map(out.integers, bounds))
+
+
+@TABLE.register("Pad")
+def pad(out: Emitter, node: Node) -> None:
+    pads, value = out.integers(*node.attrs["pads"]), out.constant(node.attrs["value"])
+    out.result("Pad", *node.inputs, pads, value)
+
+
+@TABLE.register("Gather", "TakeAlong")
+def gather(out: Emitter, node: Node) -> None:
+    op = "Gather" if node.op == "Gather" else "GatherElements"
+    axis = node.attrs["axis"] % len(node.input_shape)
+    out.result(op, node.inputs[0], out.cast(node.inputs[1], INT64), axis=axis)
+
+
+@TABLE.register("Positions", when=lambda call: is_free(*call.shape))
+def positions(out: Emitter, node: Node) -> None:
+    axis = out.constant(node.attrs["axis"] % len(node.input_shape), np.int64)
+    size = out.emit("Gather", out.emit("Shape", *node.inputs), axis)
+    zero, one = out.constant(0, np.int64), out.constant(1, np.int64)
+    out.cast_result(out.emit("Range", zero, size, one), INT64)
+
+
+@TABLE.register("Upsample")
+def upsample(out: Emitter, node: Node) -> None:
+    scales = out.constant([1, 1, *node.attrs["factors"]])
+    rule = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    out.result("Resize", *node.inputs, "", scales, mode="nearest", **rule)
+
+
+@TABLE.register("ResizeBilinear")
+def resize_bilinear(out: Emitter, node: Node) -> None:
+    (x,) = node.inputs
+    sizes = out.emit("Concat", out.sizes(x, 0, 2), out.integers(*node.attrs["size"]), axis=0)
+    rule = "align_corners" if node.attrs["align_corners"] else "half_pixel"
+    out.result("Resize", x, "", "", sizes, mode="linear", coordinate_transformation_mode=rule)
+
+
+@TABLE.register("TopIndices")
+def top_indices(out: Emitter, node: Node) -> None:
+    inputs = [*node.inputs, out.integers(node.attrs["count"])]
+    outputs = [out.new_name("values"), out.new_name("indices")]
+    out.nodes.append(
+        OnnxNode("TopK", inputs, outputs, {"axis": node.attrs["axis"] % len(node.shape)})
+    )
+    out.cast_result(outputs[1], INT64)
+
+
+@TABLE.register("Compress")
+def compress(out: Emitter, node: Node) -> None:
+    # More runtimes have NonZero and Gather than have Compress.
+    rows = out.emit("Squeeze", out.emit("NonZero", node.inputs[1]), out.integers(0))
+    out.result("Gather", node.inputs[0], rows, axis=0)
+
+
+def _is_standard_nms(call: Call) -> bool:
+    attrs = call.attrs
+    return not attrs["distance_power"] and attrs["eta"] >= 1 and 0 <= attrs["overlap"] <= 1
+
+
+@TABLE.register("Suppress", when=_is_standard_nms)
+def suppress(out: Emitter, node: Node) -> None:
+    scores = node.inputs[1]
+    most = out.sizes(scores, 2, 3) if is_free(node.shape[2]) else out.integers(node.shape[2])
+    limits = (out.constant([node.attrs[key]]) for key in ("overlap", "threshold"))
+    kept = out.emit("NonMaxSuppression", *node.inputs, most, *limits)
+    zeros = out.emit("ConstantOfShape", out.emit("Shape", scores))
+    ones = out.emit("ConstantOfShape", out.sizes(kept, 0, 1), value=np.ones(1, np.float32))
+    out.result("ScatterND", zeros, kept, ones)
