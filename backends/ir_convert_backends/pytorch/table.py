@@ -1,0 +1,269 @@
+"""How each op is said in PyTorch. A handler returns the source of an expression."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ir_convert.backend import OpTable
+from ir_convert.graph import Call, Node
+from ir_convert.opdef import single
+from ir_convert.ops.spatial import LOWEST
+from ir_convert.shapes import is_free
+from ir_convert.source import OPERATORS, call, literal
+from ir_convert.windows import Ints, is_symmetric
+from ir_convert_backends.pytorch.writer import ModuleWriter
+
+TABLE = OpTable[Callable[[ModuleWriter, Node], str]]()
+
+
+def _template(op: str, text: str, when: Callable[[Call], object] = bool) -> None:
+    """An op said by a format string: inputs by position, attributes by name."""
+
+    def handle(out: ModuleWriter, node: Node) -> str:
+        attrs = {name: literal(value) for name, value in node.attrs.items()}
+        return text.format(*out.body.values(node), **attrs)
+
+    TABLE.add(op, handle, when)
+
+
+for _op in ("Abs", "Exp", "Floor", "Log", "Sigmoid", "Sqrt", "Tanh"):
+    _template(_op, f"torch.{_op.lower()}({{}})")
+for _op in ("Mish", "Relu", "Softplus"):
+    _template(_op, f"F.{_op.lower()}({{}})")
+_template("Chunk", "{}.chunk({parts}, dim={axis})[{index}]")
+_template("Clip", "{}.clamp({low}, {high})")
+_template("Compress", "{}[{} != 0]")
+_template("Dropout", "F.dropout({}, {ratio}, self.training)", lambda c: 0 <= c.attrs["ratio"] <= 1)
+_template("Elu", "F.elu({}, {alpha})")
+_template("Flatten", "{}.flatten({start})", lambda c: c.attrs["end"] == -1)
+_template("Flatten", "{}.flatten({start}, {end})")
+_template("Gelu", 'F.gelu({}, approximate="tanh")')
+_template("Identity", "{}")
+_template("LeakyRelu", "F.leaky_relu({}, {slope})")
+_template("ReshapeLike", "{}.reshape_as({})")
+_template("Softmax", "F.softmax({}, dim={axis})")
+_template("Swish", "F.silu({})", lambda c: c.attrs["beta"] == 1)
+_template("TakeAlong", "{}.gather({axis}, {}.long())")
+_template("Transpose", "{}.permute{order}", lambda c: c.attrs["order"])
+_template("Where", "torch.where({} != 0, {}, {})")
+_template(
+    "Positions",
+    "torch.arange({0}.shape[{axis}], dtype=torch.float32, device={0}.device)",
+    lambda c: is_free(*c.shape),
+)
+_template(
+    "ResizeBilinear", 'F.interpolate({}, {size}, mode="bilinear", align_corners={align_corners})'
+)
+_template(
+    "LRN",
+    "F.local_response_norm({}, {size}, {alpha}, {beta}, {bias})",
+    lambda c: (
+        len(c.shape) > 2
+        and c.attrs["size"] % 2  # torch centres an even window the other way
+        and not c.attrs["within_channel"]
+        and c.attrs["less_channel"] < 0
+    ),
+)
+
+
+def _short(sizes: Ints) -> int | Ints:
+    return sizes[0] if len(set(sizes)) == 1 else sizes
+
+
+def _unless_default(**settings: tuple[object, object]) -> dict[str, Any]:
+    """Those of the (value, default) pairs that need saying."""
+    return {name: value for name, (value, default) in settings.items() if value != default}
+
+
+@TABLE.register(*OPERATORS)
+def arithmetic(out: ModuleWriter, node: Node) -> str:
+    return out.body.arithmetic(node)
+
+
+@TABLE.register("Max", "Min")
+def extreme(out: ModuleWriter, node: Node) -> str:
+    x, bound = node.inputs
+    if (number := out.body.scalar(bound)) is not None:
+        return call(f"{out.body.value(x)}.clamp", **{"min" if node.op == "Max" else "max": number})
+    return call(f"torch.{node.op.lower()}imum", *out.body.values(node))
+
+
+@TABLE.register("Greater")
+def greater(out: ModuleWriter, node: Node) -> str:
+    return "({} > {}).float()".format(*map(out.body.operand, node.inputs))
+
+
+@TABLE.register(
+    "Conv", "ConvTranspose", when=lambda c: len(c.shape) <= 5 and is_symmetric(c.attrs["pads"])
+)
+def conv(out: ModuleWriter, node: Node) -> str:
+    attrs, axes = node.attrs, len(node.shape) - 2
+    settings = _unless_default(
+        stride=(_short(attrs["strides"]), 1),
+        padding=(_short(attrs["pads"][:axes]), 0),
+        dilation=(_short(attrs["dilations"]), 1),
+        groups=(attrs["groups"], 1),
+    )
+    if not out.owns_weights(node):
+        function = "conv" if node.op == "Conv" else "conv_transpose"
+        return call(f"F.{function}{axes}d", *out.body.values(node), **settings)
+    _, weight, bias = (*node.inputs, "")[:3]
+    sizes = node.input_shape[1], node.shape[1], _short(out.graph.shapes[weight][2:])
+    settings |= _unless_default(bias=(bool(bias), True))
+    constructor = call(f"nn.{node.op}{axes}d", *map(literal, sizes), **settings)
+    return out.layer(node, "conv", constructor, {"weight": weight, "bias": bias})
+
+
+@TABLE.register("Dense")
+def dense(out: ModuleWriter, node: Node) -> str:
+    if not out.owns_weights(node):
+        return call("F.linear", *out.body.values(node))
+    _, weight, bias = (*node.inputs, "")[:3]
+    sizes = map(literal, out.graph.shapes[weight][::-1])
+    constructor = call("nn.Linear", *sizes, **_unless_default(bias=(bool(bias), True)))
+    return out.layer(node, "linear", constructor, {"weight": weight, "bias": bias})
+
+
+def _is_torch_norm(call: Call) -> bool:
+    usual = call.attrs["statistics"] != "batch" and not call.attrs["epsilon_outside"]
+    return usual and len(call.shape) <= 5 and call.attrs["epsilon"] > 0
+
+
+@TABLE.register("BatchNorm", when=_is_torch_norm)
+def batch_norm(out: ModuleWriter, node: Node) -> str:
+    epsilon = _unless_default(eps=(node.attrs["epsilon"], 1e-5))
+    if not out.owns_weights(node):
+        return call("F.batch_norm", *out.body.values(node), **epsilon)
+    _, mean, variance, gain, bias = (*node.inputs, "", "")[:5]
+    channels, affine = node.shape[1], bool(gain or bias)
+    state: dict[str, Any] = {"running_mean": mean, "running_var": variance}
+    if affine:
+        state["weight"] = gain or np.ones(channels, np.float32)
+        state["bias"] = bias or np.zeros(channels, np.float32)
+    settings = _unless_default(momentum=(node.attrs["rolling_rate"], 0.1), affine=(affine, True))
+    layer = f"nn.BatchNorm{max(len(node.shape) - 2, 1)}d"
+    return out.layer(node, "bn", call(layer, str(channels), **epsilon, **settings), state)
+
+
+@TABLE.register("PRelu")
+def prelu(out: ModuleWriter, node: Node) -> str:
+    shape = out.graph.shapes[node.inputs[1]]
+    if not (shape and out.owns_weights(node)):
+        return call("F.prelu", *out.body.values(node))
+    return out.layer(node, "prelu", f"nn.PReLU({shape[0]})", {"weight": node.inputs[1]})
+
+
+@TABLE.register("Scale")
+def scale(out: ModuleWriter, node: Node) -> str:
+    text = out.body.value(node.inputs[0])
+    for sign, name, shape in zip("*+", node.inputs[1:], node.input_shapes[1:], strict=False):
+        if shape is not None:
+            later = len(node.shape) - node.attrs["axis"] % len(node.shape) - len(shape)
+            spread = f"[...{', None' * later}]" if shape and later else ""
+            text += f" {sign} {out.body.operand(name)}{spread}"
+    return text
+
+
+def _pooling_settings(call: Call) -> dict[str, Any] | None:
+    """PyTorch's arguments for a pooling, if it can say it."""
+    kernel, strides, pads = (call.attrs[key] for key in ("kernel", "strides", "pads"))
+    rounding, before, after = call.attrs["rounding"], pads[: len(kernel)], pads[len(kernel) :]
+    count_pads = call.attrs.get("count_pads")
+    if before != after:
+        # Padding the end by stride - 1 more is darknet's way of rounding up.
+        axes = zip(before, after, strides, kernel, strict=True)
+        if (
+            count_pads
+            or rounding != "floor"
+            or any(b != a + s - 1 or b >= k for a, b, s, k in axes)
+        ):
+            return None
+        rounding = "ceil"
+    too_wide = any(2 * pad > size for pad, size in zip(before, kernel, strict=True))
+    if too_wide or rounding == "ceil_all" or len(kernel) > 3:
+        return None
+    return {"stride": _short(strides)} | _unless_default(
+        padding=(_short(before), 0),
+        ceil_mode=(rounding == "ceil", False),
+        count_include_pad=(count_pads is not False or not any(before), True),
+    )
+
+
+@TABLE.register("MaxPool", "AvgPool", when=_pooling_settings)
+def pool(out: ModuleWriter, node: Node) -> str:
+    kernel = node.attrs["kernel"]
+    function = f"F.{node.op[:3].lower()}_pool{len(kernel)}d"
+    settings = _pooling_settings(node) or {}
+    return call(function, *out.body.values(node), literal(_short(kernel)), **settings)
+
+
+@TABLE.register("Upsample", when=lambda c: len(c.shape) <= 5)
+def upsample(out: ModuleWriter, node: Node) -> str:
+    # Plain "nearest" can land a cell short when 1 / factor is rounded.
+    factors = node.attrs["factors"]
+    exact = {} if all(n & (n - 1) == 0 for n in factors) else {"mode": "nearest-exact"}
+    return call("F.interpolate", *out.body.values(node), scale_factor=_short(factors), **exact)
+
+
+@TABLE.register("Reduce")
+def reduce(out: ModuleWriter, node: Node) -> str:
+    method = "amax" if node.attrs["kind"] == "max" else node.attrs["kind"]
+    axes, keep = node.attrs["axes"], _unless_default(keepdim=(node.attrs["keep"], False))
+    return call(f"{out.body.value(node.inputs[0])}.{method}", literal(_short(axes)), **keep)
+
+
+@TABLE.register("Reshape")
+def reshape(out: ModuleWriter, node: Node) -> str:
+    x = out.body.value(node.inputs[0])
+    sizes = [str(size or f"{x}.shape[{axis}]") for axis, size in enumerate(node.attrs["shape"])]
+    return call(f"{x}.reshape", *sizes or ["()"])
+
+
+@TABLE.register("Concat")
+def concat(out: ModuleWriter, node: Node) -> str:
+    return call("torch.cat", f"[{', '.join(out.body.values(node))}]", dim=node.attrs["axis"])
+
+
+@TABLE.register("Slice")
+def take_slice(out: ModuleWriter, node: Node) -> str:
+    return out.body.sliced(node)
+
+
+@TABLE.register("Pad")
+def pad(out: ModuleWriter, node: Node) -> str:
+    pads, rank = node.attrs["pads"], len(node.shape)
+    first = next((axis for axis in range(rank) if any(pads[axis::rank])), rank)
+    last_first = tuple(n for axis in reversed(range(first, rank)) for n in pads[axis::rank])
+    text = call("F.pad", *out.body.values(node), literal(last_first))
+    if node.attrs["value"] == single(LOWEST):
+        return f"{text[:-1]}, value=torch.finfo().min)"
+    return f"{text[:-1]}, value={literal(node.attrs['value'])})" if node.attrs["value"] else text
+
+
+@TABLE.register("Gather")
+def gather(out: ModuleWriter, node: Node) -> str:
+    axis = node.attrs["axis"] % len(node.input_shape)
+    return call(out.helper("take"), *out.body.values(node), dim=axis)
+
+
+@TABLE.register("TopIndices")
+def top_indices(out: ModuleWriter, node: Node) -> str:
+    arguments = *out.body.values(node), str(node.attrs["count"])
+    return call(out.helper("top_indices"), *arguments, dim=node.attrs["axis"])
+
+
+@TABLE.register("Suppress", "RoiPool")
+def detection_step(out: ModuleWriter, node: Node) -> str:
+    helper = out.helper("suppress" if node.op == "Suppress" else "roi_pool")
+    return call(helper, *out.body.values(node), **node.attrs)
+
+
+@TABLE.register("Yolo")
+def yolo(out: ModuleWriter, node: Node) -> str:
+    attrs = node.attrs
+    settings = _unless_default(
+        scale_xy=(attrs["scale_xy"], 1), squash=(not attrs["new_coords"], True)
+    )
+    anchors = len(attrs["mask"])
+    return call(out.helper("yolo_head"), *out.body.values(node), anchors=anchors, **settings)

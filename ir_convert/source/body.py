@@ -1,0 +1,99 @@
+"""The body of a generated forward function: a statement for each layer, and the variables."""
+
+import re
+from collections.abc import Callable, Iterable
+
+from ir_convert.draft import END
+from ir_convert.graph import Graph, Node
+from ir_convert.source.text import WIDTH, Identifiers, literal, wrap
+
+_HOLE = "\0"  # stands for the value just computed, until it is known whether that needs a variable
+
+
+class Body:
+    """Walks a graph. A value that only the next node reads is called `x`, or is not named at all.
+
+    Args:
+        stored: Gives the source for a parameter, by its name.
+        reserved: Names that variables must not hide.
+    """
+
+    def __init__(
+        self, graph: Graph, stored: Callable[[str], str], reserved: Iterable[str] = ()
+    ) -> None:
+        self.graph, self._stored = graph, stored
+        self._names = Identifiers(["x", "self", *reserved])
+        self._variables = {name: self._names.claim(name, "input") for name in graph.inputs}
+        self.arguments = list(self._variables.values())
+
+    def value(self, name: str) -> str:
+        """The source for a tensor."""
+        if name in self.graph.parameters:
+            return self._stored(name)
+        return self._variables[name] if name else "None"
+
+    def values(self, node: Node) -> list[str]:
+        return [self.value(name) for name in node.inputs]
+
+    def scalar(self, name: str) -> float | None:
+        """The tensor's value, if it is a constant without axes."""
+        parameter = self.graph.parameters.get(name)
+        is_scalar = parameter and parameter.kind == "constant" and parameter.data.ndim == 0
+        return float(parameter.data) if parameter and is_scalar else None
+
+    def operand(self, name: str) -> str:
+        """The source for a tensor where a plain number will also do."""
+        number = self.scalar(name)
+        return self.value(name) if number is None else literal(number)
+
+    def arithmetic(self, node: Node) -> str:
+        """A node that is one of `OPERATORS`."""
+        left, right = map(self.operand, node.inputs)
+        if node.op == "Pow" and left.startswith("-"):
+            left = f"({left})"
+        return f"{left} {OPERATORS[node.op]} {right}"
+
+    def sliced(self, node: Node) -> str:
+        """A Slice node, as a subscript."""
+        axis, start, stop, step = (node.attrs[key] for key in ("axis", "start", "stop", "step"))
+        span = f"{start or ''}:{'' if stop >= END else stop}" + (f":{step}" if step > 1 else "")
+        return f"{self.value(node.inputs[0])}[{':, ' * (axis % len(node.shape))}{span}]"
+
+    def lines(self, expression: Callable[[Node], str], indent: int) -> list[str]:
+        """The statements, with the final return. `expression` gives each node's source."""
+        statements, waiting = [], ""
+        nodes = self.graph.nodes
+        for before, node, after in zip((None, *nodes), nodes, (*nodes[1:], None), strict=False):
+            text = expression(node)
+            same_layer = before and before.origin is node.origin
+            if waiting and same_layer and _fits_inside(waiting, text, WIDTH - indent):
+                text = text.replace(_HOLE, waiting)
+            elif waiting:
+                statements.append(f"x = {waiting}")
+                text = text.replace(_HOLE, "x")
+            readers = {*self.graph.readers[node.output]}
+            if readers == {after} and node.output not in self.graph.outputs:
+                self._variables[node.output], waiting = _HOLE, text
+            else:
+                variable = self._names.claim(node.output, "tensor")
+                self._variables[node.output], waiting = variable, ""
+                statements.append(f"{variable} = {text}")
+        results = [self.value(name) for name in self.graph.outputs]
+        if len(results) == 1 and statements and statements[-1].startswith(f"{results[0]} = "):
+            results = [statements.pop().partition(" = ")[2]]
+        listed = ", ".join(results)
+        too_wide = len(results) > 1 and indent + len(f"return {listed}") > WIDTH
+        statements.append(f"return ({listed})" if too_wide else f"return {listed}")
+        return [line for statement in statements for line in wrap(statement, indent)]
+
+
+OPERATORS = {"Add": "+", "Div": "/", "MatMul": "@", "Mul": "*", "Pow": "**", "Sub": "-"}
+
+
+def _fits_inside(inner: str, outer: str, room: int) -> bool:
+    """Whether `inner` can fill the one hole in `outer` with no brackets added and no line break."""
+    is_argument = re.search(rf"(\(|\[|, ){_HOLE}[]),]", outer)
+    has_operator = re.search(r" [-+*/@<>]", inner)
+    room_for_target = 12
+    short = len(inner) + len(outer) + room_for_target <= room
+    return outer.count(_HOLE) == 1 and short and bool(is_argument or not has_operator)
