@@ -1,0 +1,1 @@
+"""From photos to boxes and classes: what surrounds a network when it is put to use."""
