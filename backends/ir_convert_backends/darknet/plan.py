@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,18 +12,34 @@ from ir_convert.files import write_floats
 from ir_convert.frontends import ReadOptions
 from ir_convert.frontends.darknet.assemble import assemble
 from ir_convert.frontends.darknet.cfg import Section, format_section, parse
-from ir_convert.frontends.darknet.dialect import ALEXEYAB, Dialect, choose_dialect
+from ir_convert.frontends.darknet.dialect import ALEXEYAB, DIALECTS, Dialect, choose_dialect
 from ir_convert.frontends.darknet.network import Network
 from ir_convert.frontends.darknet.weights import Header, WeightsFile
 from ir_convert.graph import Array, Graph, Node
 from ir_convert.limits import MAX_NODES
 from ir_convert.names import UniqueNames
-from ir_convert.shapes import Shape, pinned
+from ir_convert.shapes import Shape, describe
 
 Trees = Mapping[tuple[int, ...], str]
 """The name of the companion file of each class hierarchy, by its list of parents."""
 
-TENSORS_COMMENT = "# tensors: "
+
+@dataclass(frozen=True)
+class Alias:
+    """Where darknet, which has no names, holds an input or output. The cfg's comments say it."""
+
+    name: str
+    place: str
+    """`data` or `layer_<i>`."""
+    sample: Shape
+
+    def comment(self) -> str:
+        return f"# {json.dumps(self.name)} is {self.place}, {describe(self.sample)}\n"
+
+    @classmethod
+    def all_in(cls, cfg: str) -> list["Alias"]:
+        found = re.findall(r'(?m)^# (".*") is (\w+), ([0-9x]+)$', cfg)
+        return [cls(json.loads(a), b, tuple(map(int, c.split("x")))) for a, b, c in found]
 
 
 @dataclass
@@ -34,13 +50,12 @@ class Plan:
     """Starting with [net]."""
     arrays: Mapping[str, Array]
     """By the frontend's name for each parameter."""
-    tensors: dict[str, tuple[str, Shape]] = field(default_factory=dict)
-    """For inputs and outputs that darknet calls otherwise: its name, and one sample's shape."""
+    tensors: Sequence[Alias]
+    """The input, then the outputs."""
 
     def text(self) -> str:
-        names = {name: [there, pinned(shape)] for name, (there, shape) in self.tensors.items()}
-        comment = [f"{TENSORS_COMMENT}{json.dumps(names)}\n"] if names else []
-        return "\n".join([*comment, *(format_section(s.type, s.values) for s in self.sections)])
+        sections = (format_section(section.type, section.values) for section in self.sections)
+        return "\n".join(["".join(alias.comment() for alias in self.tensors), *sections])
 
     def read_back(self, path: Path) -> Network:
         """The network that loading this model from `path` would build, with no numbers in it."""
@@ -66,12 +81,16 @@ class Plan:
             write_floats(file, arrays)
 
 
+def source_dialect(graph: Graph) -> Dialect | None:
+    return DIALECTS.get(graph.metadata.get("darknet", {}).get("dialect"))
+
+
 def header_for(graph: Graph, dialect: Dialect) -> Header:
     """The source's header. Its version stays only if the model is still in that dialect."""
     source = graph.metadata.get("darknet", {})
     seen = source.get("seen", graph.metadata.get("seen", 0))
     header = Header(dialect.version, int(seen))
-    if source.get("dialect") == dialect.name and "version" in source:
+    if source_dialect(graph) is dialect and "version" in source:
         return replace(header, version=tuple(source["version"]))
     return header
 

@@ -7,29 +7,38 @@ import numpy as np
 
 from ir_convert.errors import ModelError
 from ir_convert.frontends.darknet.cfg import Section, parse
-from ir_convert.frontends.darknet.dialect import DIALECTS, choose_dialect
+from ir_convert.frontends.darknet.dialect import Dialect, choose_dialect
 from ir_convert.graph import Graph, Node
 from ir_convert_backends.darknet.plan import (
+    Alias,
     Plan,
     Trees,
     header_for,
     net_section,
     placeholder,
+    source_dialect,
     source_index,
 )
 
 _SKIPPED_LOADS = ("dontload", "dontloadscales")  # they would throw away numbers that we write
 
 
-def restore(graph: Graph, path: Path, trees: Trees) -> Plan | None:
+def restore(graph: Graph, path: Path, trees: Trees, asked: Dialect | None) -> Plan | None:
     """The source's sections, or None unless reading them again gives the graph's own nodes."""
-    dialect = DIALECTS.get(graph.metadata.get("darknet", {}).get("dialect"))
+    dialect = source_dialect(graph)
     sections = _source_sections(graph, trees)
-    if not dialect or not sections or list(graph.inputs) != ["data"]:
+    if (
+        not dialect
+        or asked not in (None, dialect)
+        or not sections
+        or list(graph.inputs) != ["data"]
+    ):
         return None
     sections.insert(0, net_section(graph, graph.inputs["data"][1:]))
     arrays = {name: parameter.data for name, parameter in graph.parameters.items()}
-    plan = Plan(dialect, header_for(graph, dialect), sections, arrays)
+    ends = [*graph.inputs.items(), *graph.outputs.items()]
+    tensors = [Alias(name, name, shape[1:]) for name, shape in ends]
+    plan = Plan(dialect, header_for(graph, dialect), sections, arrays, tensors)
     try:
         _make_dialect_plain(plan)
         net = plan.read_back(path)

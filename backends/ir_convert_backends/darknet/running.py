@@ -1,0 +1,45 @@
+"""Run a written model under the names and shapes that its graph had."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from ir_convert.backend import Arrays, Runner, RuntimeMissing
+from ir_convert.files import read_text
+from ir_convert.frontends.darknet.cfg import parse
+from ir_convert.frontends.darknet.dialect import choose_dialect
+from ir_convert.frontends.darknet.weights import read_weights
+from ir_convert.graph import Array
+from ir_convert.loading import load
+from ir_convert.originals import darknet
+from ir_convert.session import Session
+from ir_convert_backends.darknet.plan import Alias
+
+
+def in_darknet(path: Path) -> Runner:
+    weights = path.with_suffix(".weights")
+    sections = parse(read_text(path), path.name)
+    dialect, _ = choose_dialect(sections, read_weights(weights).header.version, None)
+    if dialect.name != darknet.fork():
+        raise RuntimeMissing(
+            f"the file is for {dialect.name}'s darknet, and the one here is {darknet.fork()}'s"
+        )
+    return _renaming(path, lambda inputs, layers: darknet.run(path, weights, inputs, layers))
+
+
+def in_engine(path: Path) -> Runner:
+    def run(inputs: Arrays, layers: list[str]) -> Arrays:
+        model = load(path, path.with_suffix(".weights"), outputs=layers)
+        return Session(model, backend="plain").run(inputs)
+
+    return _renaming(path, run)
+
+
+def _renaming(path: Path, run: Callable[[Arrays, list[str]], Arrays]) -> Runner:
+    source, *outputs = Alias.all_in(read_text(path))
+
+    def renamed(inputs: Arrays) -> dict[str, Array]:
+        data = inputs[source.name].reshape(-1, *source.sample)
+        found = run({"data": data}, list(dict.fromkeys(alias.place for alias in outputs)))
+        return {alias.name: found[alias.place].reshape(-1, *alias.sample) for alias in outputs}
+
+    return renamed
