@@ -10,10 +10,10 @@ from ir_convert_backends.onnx.table import TABLE
 DEFAULT_OPSET = 13  # the oldest with today's Softmax; OpenCV 5 and TensorRT both read it
 
 
-def write(graph: Graph, path: Path, *, opset: int = DEFAULT_OPSET) -> None:
+def write(graph: Graph, path: Path, *, opset: int = DEFAULT_OPSET, float16: bool = False) -> None:
     from ir_convert_backends.onnx.model import write_model
 
-    write_model(graph, path, opset)
+    write_model(graph, path, opset, float16)
 
 
 def open_model(path: Path) -> Runner:

@@ -1,5 +1,6 @@
 """Put the ONNX file together."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,23 +15,29 @@ from ir_convert.graph import Graph
 from ir_convert.limits import MAX_PROTOBUF_BYTES
 from ir_convert.names import UniqueNames
 from ir_convert.passes.absorb_scale import absorb_scale
+from ir_convert.passes.fold_batch_norm import fold_batch_norm
 from ir_convert.passes.legalize import legalize
 from ir_convert.shapes import is_free
 from ir_convert.streaming import Pieces, nested, total_bytes, write_pieces
-from ir_convert_backends.onnx.emitter import FLOAT, Emitter, OnnxNode
+from ir_convert_backends.onnx.emitter import BOOL, FLOAT, INT64, Emitter, LoopBody, OnnxNode
+from ir_convert_backends.onnx.half import use_float16
 from ir_convert_backends.onnx.table import TABLE
 
 OPSETS = range(13, 22)
 _SMALL_BYTES = 1024  # shapes and the like stay in the main file, where shape inference reads them
 
 
-def write_model(graph: Graph, path: Path, opset: int) -> None:
+def write_model(graph: Graph, path: Path, opset: int, float16: bool) -> None:
     require(opset in OPSETS, f"opset {opset} is not one of {OPSETS[0]} to {OPSETS[-1]}")
+    if float16:  # variances, and the sums that they normalise, often lie outside its range
+        graph = fold_batch_norm(graph)
     graph = legalize(absorb_scale(graph), TABLE.supports, "ONNX", fold=True)
     out = Emitter(graph, opset)
     for node in graph.nodes:
-        out.begin(node)
+        out.begin(node.output)
         TABLE.handler(node)(out, node)
+    if float16:
+        use_float16(out)
     out.drop_unused()
 
     opsets = [helper.make_opsetid("", opset)]
@@ -38,6 +45,7 @@ def write_model(graph: Graph, path: Path, opset: int) -> None:
         ir_version=helper.find_min_ir_version_for(opsets),
         opset_import=opsets,
         producer_name="irconv",
+        metadata_props=_metadata(graph),
     ).SerializeToString()
     inputs, outputs = _interface(graph)
     nodes = [_node(node) for node in out.nodes]
@@ -54,11 +62,31 @@ def write_model(graph: Graph, path: Path, opset: int) -> None:
 
 
 def _node(node: OnnxNode) -> onnx.NodeProto:
-    attrs = {
-        name: numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
-        for name, value in node.attrs.items()
-    }
+    attrs = {name: _attribute(value) for name, value in node.attrs.items()}
     return helper.make_node(node.op, node.inputs, node.outputs, node.outputs[0], **attrs)
+
+
+def _attribute(value: Any) -> Any:
+    if not isinstance(value, LoopBody):
+        return numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
+
+    def state(condition: str, *vectors: str) -> list[onnx.ValueInfoProto]:
+        typed = zip(vectors, value.types, strict=True)
+        infos = (helper.make_tensor_value_info(name, kind, [None]) for name, kind in typed)
+        return [helper.make_tensor_value_info(condition, BOOL, []), *infos]
+
+    counter = helper.make_tensor_value_info(value.counter, INT64, [])
+    inputs, outputs = [counter, *state(value.condition, *value.state)], state(*value.next)
+    return helper.make_graph(list(map(_node, value.nodes)), value.counter, inputs, outputs)
+
+
+def _metadata(graph: Graph) -> list[onnx.StringStringEntryProto]:
+    """What a program needs in order to use the model, as JSON."""
+    return [
+        onnx.StringStringEntryProto(key=key, value=json.dumps(graph.metadata[key]))
+        for key in ("labels", "preprocess", "deployed")
+        if key in graph.metadata
+    ]
 
 
 def _interface(graph: Graph) -> tuple[list[onnx.ValueInfoProto], list[onnx.ValueInfoProto]]:

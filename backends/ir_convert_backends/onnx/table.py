@@ -9,7 +9,8 @@ from ir_convert.backend import OpTable
 from ir_convert.graph import Call, Node
 from ir_convert.shapes import is_free
 from ir_convert.windows import reached_pads, window_counts
-from ir_convert_backends.onnx.emitter import BOOL, INT64, Emitter, OnnxNode
+from ir_convert_backends.onnx.emitter import BOOL, INT64, Emitter
+from ir_convert_backends.onnx.suppress import is_standard_nms, looped_nms, standard_nms
 
 TABLE = OpTable[Callable[[Emitter, Node], None]]()
 
@@ -201,32 +202,15 @@ def resize_bilinear(out: Emitter, node: Node) -> None:
 
 @TABLE.register("TopIndices")
 def top_indices(out: Emitter, node: Node) -> None:
-    inputs = [*node.inputs, out.integers(node.attrs["count"])]
-    outputs = [out.new_name("values"), out.new_name("indices")]
-    out.nodes.append(
-        OnnxNode("TopK", inputs, outputs, {"axis": node.attrs["axis"] % len(node.shape)})
-    )
-    out.cast_result(outputs[1], INT64)
+    count, axis = out.integers(node.attrs["count"]), node.attrs["axis"] % len(node.shape)
+    out.cast_result(out.top_indices(node.inputs[0], count, axis=axis), INT64)
 
 
 @TABLE.register("Compress")
 def compress(out: Emitter, node: Node) -> None:
     # More runtimes have NonZero and Gather than have Compress.
-    rows = out.emit("Squeeze", out.emit("NonZero", node.inputs[1]), out.integers(0))
-    out.result("Gather", node.inputs[0], rows, axis=0)
+    out.result("Gather", node.inputs[0], out.true_places(node.inputs[1]), axis=0)
 
 
-def _is_standard_nms(call: Call) -> bool:
-    attrs = call.attrs
-    return not attrs["distance_power"] and attrs["eta"] >= 1 and 0 <= attrs["overlap"] <= 1
-
-
-@TABLE.register("Suppress", when=_is_standard_nms)
-def suppress(out: Emitter, node: Node) -> None:
-    scores = node.inputs[1]
-    most = out.sizes(scores, 2, 3) if is_free(node.shape[2]) else out.integers(node.shape[2])
-    limits = (out.constant([node.attrs[key]]) for key in ("overlap", "threshold"))
-    kept = out.emit("NonMaxSuppression", *node.inputs, most, *limits)
-    zeros = out.emit("ConstantOfShape", out.emit("Shape", scores))
-    ones = out.emit("ConstantOfShape", out.sizes(kept, 0, 1), value=np.ones(1, np.float32))
-    out.result("ScatterND", zeros, kept, ones)
+TABLE.add("Suppress", standard_nms, is_standard_nms)
+TABLE.add("Suppress", looped_nms)

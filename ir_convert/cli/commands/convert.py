@@ -1,7 +1,13 @@
+from typing import TYPE_CHECKING, Any
+
 import click
 
+from ir_convert.cli.deployment import deployed_model
 from ir_convert.cli.exporting import export
 from ir_convert.cli.options import FILE, ModelSource, model_source
+
+if TYPE_CHECKING:
+    from ir_convert.graph import Graph
 
 
 @click.command("convert")
@@ -12,7 +18,30 @@ from ir_convert.cli.options import FILE, ModelSource, model_source
     default=True,
     help="Run the result in its own runtime and compare it with the engine.  [default: verify]",
 )
+@click.option("--opset", type=int, help="ONNX: the opset, 13 to 21.  [default: 13]")
+@click.option(
+    "--float16",
+    is_flag=True,
+    default=None,
+    help="ONNX: store and run the layers in half precision.",
+)
+@click.option(
+    "--fork-layers/--stock-layers",
+    "forks",
+    default=None,
+    help="Caffe: allow layers that only its forks have.  [default: those that the source had]",
+)
+@click.option(
+    "--target-dialect",
+    type=click.Choice(["pjreddie", "alexeyab"], case_sensitive=False),
+    help="darknet: the fork to write for.",
+)
 @model_source
-def command(source: ModelSource, output: str, to: str | None, verify: bool) -> None:
+@deployed_model
+def command(
+    source: ModelSource, model: "Graph", output: str, to: str | None, verify: bool, **options: Any
+) -> None:
     """Write a model in another format, and check the result."""
-    export(source.load(), source, output, to, verify=verify)
+    options["dialect"] = options.pop("target_dialect")
+    given = {name: value for name, value in options.items() if value is not None}
+    export(model, source, output, to, verify=verify, **given)
