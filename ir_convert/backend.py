@@ -68,6 +68,8 @@ class Backend:
     """Load a written file in the target's own runtime, or raise `RuntimeMissing`."""
     runtime: str = ""
     """What `open` runs it in, for reports."""
+    reread: Callable[[Path], Runner] | None = None
+    """Load a written file with irconv's own reader: the check left when the runtime is missing."""
 
 
 class Engine(Protocol):

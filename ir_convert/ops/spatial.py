@@ -67,9 +67,16 @@ def conv(
 
 
 @conv.lowering
-def _unpadded_conv(x: Tensor, *weights: Any, **attrs: Any) -> Tensor | None:
-    pads = attrs.pop("pads")
-    return conv(pad_map(x, pads), *weights, pads=(0,) * len(pads), **attrs) if any(pads) else None
+def _simpler_conv(x: Tensor, *weights: Any, **attrs: Any) -> Tensor | None:
+    pads, strides = attrs["pads"], attrs["strides"]
+    if any(pads):
+        return conv(pad_map(x, pads), *weights, **attrs | {"pads": (0,) * len(pads)})
+    if max(strides) == 1 or max(attrs["dilations"]) == 1:
+        return None
+    y = conv(x, *weights, **attrs | {"strides": (1,) * len(strides)})
+    for axis, stride in enumerate(strides, 2):
+        y = y.slice(axis, 0, step=stride)
+    return y
 
 
 @core("ConvTranspose")
@@ -96,15 +103,46 @@ def conv_transpose(
 
 
 @conv_transpose.lowering
-def _uncut_conv_transpose(x: Tensor, *weights: Any, **attrs: Any) -> Tensor | None:
+def _simpler_conv_transpose(x: Tensor, *weights: Any, **attrs: Any) -> Tensor:
     pads = attrs.pop("pads")
     if not any(pads):
-        return None
+        return _transposed_as_conv(x, *weights, **attrs)
     y = conv_transpose(x, *weights, pads=(0,) * len(pads), **attrs)
     for axis in range(x.rank - 2):
         before, after = pads[axis :: x.rank - 2]
         y = y.slice(axis + 2, before, -after) if after else y.slice(axis + 2, before)
     return y
+
+
+def _transposed_as_conv(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    strides: Ints,
+    dilations: Ints,
+    groups: int,
+) -> Tensor:
+    """Spread the cells out with zeros, and convolve with the mirrored kernel."""
+    for axis, stride in enumerate(strides, 2):
+        if stride > 1:
+            (size,) = x.fixed(x.shape[axis])
+            source = np.full((size - 1) * stride + 1, size)  # the index of the zero padded on below
+            source[::stride] = np.arange(size)
+            zero_last = tuple(int(at == x.rank + axis) for at in range(2 * x.rank))
+            x = gather(pad(x, pads=zero_last), x.constant(source), axis=axis)
+    inputs, outputs, *kernel = weight.shape
+    swapped = weight.reshape(groups, inputs // groups, outputs, -1).transpose(0, 2, 1, 3)
+    mirrored = gather(swapped, x.constant(np.arange(prod(kernel))[::-1]), axis=3)
+    return conv(
+        x,
+        mirrored.reshape(groups * outputs, inputs // groups, *kernel),
+        bias,
+        strides=(1,) * len(kernel),
+        pads=tuple(extent - 1 for extent in dilated(tuple(kernel), dilations)) * 2,
+        dilations=dilations,
+        groups=groups,
+    )
 
 
 @core("MaxPool")

@@ -1,6 +1,6 @@
 """Rewrite a graph in the ops that one target has."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +16,7 @@ from ir_convert.session import Session
 from ir_convert.shapes import NeedsFixedSize, is_free
 
 Supported = Callable[[Call], bool]
+Lowerings = Mapping[str, Callable[..., Tensor | None]]
 
 
 class Unsupported(ModelError):
@@ -32,19 +33,25 @@ class Unsupported(ModelError):
 
 
 def legalize(
-    graph: Graph, supported: Supported, target: str = "the target", *, fold: bool = False
+    graph: Graph,
+    supported: Supported,
+    target: str = "the target",
+    *,
+    fold: bool = False,
+    lowerings: Lowerings | None = None,
 ) -> Graph:
     """A copy without unneeded nodes, and with each unsupported one decomposed.
 
-    With `fold`, whatever depends on parameters alone becomes a parameter. Raises `Unsupported`,
-    naming every node for which no decomposition helps.
+    With `fold`, whatever depends on parameters alone becomes a parameter. `lowerings` are the
+    target's own decompositions, by op, which are tried first. Raises `Unsupported`, naming every
+    node for which none helps.
     """
     graph = prune(graph)
-    lowering = _Lowering(supported, fold)
+    lowering = _Lowering(supported, fold, lowerings or {})
     replay = Replay(graph, lowering).run(lowering.visit)
     free_axes = {i for shape in graph.inputs.values() for i, n in enumerate(shape) if is_free(n)}
     if lowering.needs_fixed_size and len(free_axes) == 1:
-        result = legalize(pin(graph), supported, target, fold=fold)
+        result = legalize(pin(graph), supported, target, fold=fold, lowerings=lowerings)
         warn(f"{lowering.needs_fixed_size[0]} needs a fixed batch size in {target}")
         return result
     if lowering.reasons:
@@ -55,9 +62,9 @@ def legalize(
 class _Lowering(Draft):
     """A draft that decomposes each unsupported call as it is added, as deep as it takes."""
 
-    def __init__(self, supported: Supported, fold: bool) -> None:
+    def __init__(self, supported: Supported, fold: bool, lowerings: Lowerings) -> None:
         super().__init__()
-        self.supported, self.fold = supported, fold
+        self.supported, self.fold, self.lowerings = supported, fold, lowerings
         self.reasons: dict[Node, str] = {}
         self.needs_fixed_size: list[Node] = []
 
@@ -70,7 +77,9 @@ class _Lowering(Draft):
         if self.supported(call):
             return super().add(call, inputs)
         reason = f"no equivalent of {_describe(call)}"
-        if decomposition := OPS[call.op].decomposition:
+        for decomposition in filter(
+            None, (self.lowerings.get(call.op), OPS[call.op].decomposition)
+        ):
             try:
                 if result := decomposition(*inputs, **call.attrs):
                     return result

@@ -53,9 +53,10 @@ class Body:
             left = f"({left})"
         return f"{left} {OPERATORS[node.op]} {right}"
 
-    def sliced(self, node: Node) -> str:
-        """A Slice node, as a subscript."""
-        axis, start, stop, step = (node.attrs[key] for key in ("axis", "start", "stop", "step"))
+    def sliced(self, node: Node, axis: int | None = None) -> str:
+        """A Slice node as a subscript: on its own axis, or on `axis` in another layout."""
+        start, stop, step = (node.attrs[key] for key in ("start", "stop", "step"))
+        axis = node.attrs["axis"] if axis is None else axis
         span = f"{start or ''}:{'' if stop >= END else stop}" + (f":{step}" if step > 1 else "")
         return f"{self.value(node.inputs[0])}[{':, ' * (axis % len(node.shape))}{span}]"
 

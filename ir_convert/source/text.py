@@ -7,6 +7,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable
+from typing import Any
 
 from ir_convert.names import UniqueNames
 from ir_convert.opdef import single
@@ -49,6 +50,16 @@ def call(function: str, *arguments: str, **keywords: object) -> str:
     """A call. `arguments` are source already; `keywords` are values."""
     named = (f"{name}={literal(value)}" for name, value in keywords.items())
     return f"{function}({', '.join([*arguments, *named])})"
+
+
+def short(sizes: tuple[int, ...]) -> int | tuple[int, ...]:
+    """One number in place of several equal ones, as most frameworks allow."""
+    return sizes[0] if len(set(sizes)) == 1 else sizes
+
+
+def unless_default(**settings: tuple[object, object]) -> dict[str, Any]:
+    """Those of the (value, default) pairs that need saying."""
+    return {name: value for name, (value, default) in settings.items() if value != default}
 
 
 def wrap(line: str, indent: int = 0) -> list[str]:

@@ -10,8 +10,8 @@ from ir_convert.graph import Call, Node
 from ir_convert.opdef import single
 from ir_convert.ops.spatial import LOWEST
 from ir_convert.shapes import is_free
-from ir_convert.source import OPERATORS, call, literal
-from ir_convert.windows import Ints, is_symmetric
+from ir_convert.source import OPERATORS, call, literal, short, unless_default
+from ir_convert.windows import is_symmetric
 from ir_convert_backends.pytorch.writer import ModuleWriter
 
 TABLE = OpTable[Callable[[ModuleWriter, Node], str]]()
@@ -67,15 +67,6 @@ _template(
 )
 
 
-def _short(sizes: Ints) -> int | Ints:
-    return sizes[0] if len(set(sizes)) == 1 else sizes
-
-
-def _unless_default(**settings: tuple[object, object]) -> dict[str, Any]:
-    """Those of the (value, default) pairs that need saying."""
-    return {name: value for name, (value, default) in settings.items() if value != default}
-
-
 @TABLE.register(*OPERATORS)
 def arithmetic(out: ModuleWriter, node: Node) -> str:
     return out.body.arithmetic(node)
@@ -99,18 +90,18 @@ def greater(out: ModuleWriter, node: Node) -> str:
 )
 def conv(out: ModuleWriter, node: Node) -> str:
     attrs, axes = node.attrs, len(node.shape) - 2
-    settings = _unless_default(
-        stride=(_short(attrs["strides"]), 1),
-        padding=(_short(attrs["pads"][:axes]), 0),
-        dilation=(_short(attrs["dilations"]), 1),
+    settings = unless_default(
+        stride=(short(attrs["strides"]), 1),
+        padding=(short(attrs["pads"][:axes]), 0),
+        dilation=(short(attrs["dilations"]), 1),
         groups=(attrs["groups"], 1),
     )
     if not out.owns_weights(node):
         function = "conv" if node.op == "Conv" else "conv_transpose"
         return call(f"F.{function}{axes}d", *out.body.values(node), **settings)
     _, weight, bias = (*node.inputs, "")[:3]
-    sizes = node.input_shape[1], node.shape[1], _short(out.graph.shapes[weight][2:])
-    settings |= _unless_default(bias=(bool(bias), True))
+    sizes = node.input_shape[1], node.shape[1], short(out.graph.shapes[weight][2:])
+    settings |= unless_default(bias=(bool(bias), True))
     constructor = call(f"nn.{node.op}{axes}d", *map(literal, sizes), **settings)
     return out.layer(node, "conv", constructor, {"weight": weight, "bias": bias})
 
@@ -121,7 +112,7 @@ def dense(out: ModuleWriter, node: Node) -> str:
         return call("F.linear", *out.body.values(node))
     _, weight, bias = (*node.inputs, "")[:3]
     sizes = map(literal, out.graph.shapes[weight][::-1])
-    constructor = call("nn.Linear", *sizes, **_unless_default(bias=(bool(bias), True)))
+    constructor = call("nn.Linear", *sizes, **unless_default(bias=(bool(bias), True)))
     return out.layer(node, "linear", constructor, {"weight": weight, "bias": bias})
 
 
@@ -132,7 +123,7 @@ def _is_torch_norm(call: Call) -> bool:
 
 @TABLE.register("BatchNorm", when=_is_torch_norm)
 def batch_norm(out: ModuleWriter, node: Node) -> str:
-    epsilon = _unless_default(eps=(node.attrs["epsilon"], 1e-5))
+    epsilon = unless_default(eps=(node.attrs["epsilon"], 1e-5))
     if not out.owns_weights(node):
         return call("F.batch_norm", *out.body.values(node), **epsilon)
     _, mean, variance, gain, bias = (*node.inputs, "", "")[:5]
@@ -141,7 +132,7 @@ def batch_norm(out: ModuleWriter, node: Node) -> str:
     if affine:
         state["weight"] = gain or np.ones(channels, np.float32)
         state["bias"] = bias or np.zeros(channels, np.float32)
-    settings = _unless_default(momentum=(node.attrs["rolling_rate"], 0.1), affine=(affine, True))
+    settings = unless_default(momentum=(node.attrs["rolling_rate"], 0.1), affine=(affine, True))
     layer = f"nn.BatchNorm{max(len(node.shape) - 2, 1)}d"
     return out.layer(node, "bn", call(layer, str(channels), **epsilon, **settings), state)
 
@@ -183,8 +174,8 @@ def _pooling_settings(call: Call) -> dict[str, Any] | None:
     too_wide = any(2 * pad > size for pad, size in zip(before, kernel, strict=True))
     if too_wide or rounding == "ceil_all" or len(kernel) > 3:
         return None
-    return {"stride": _short(strides)} | _unless_default(
-        padding=(_short(before), 0),
+    return {"stride": short(strides)} | unless_default(
+        padding=(short(before), 0),
         ceil_mode=(rounding == "ceil", False),
         count_include_pad=(count_pads is not False or not any(before), True),
     )
@@ -195,7 +186,7 @@ def pool(out: ModuleWriter, node: Node) -> str:
     kernel = node.attrs["kernel"]
     function = f"F.{node.op[:3].lower()}_pool{len(kernel)}d"
     settings = _pooling_settings(node) or {}
-    return call(function, *out.body.values(node), literal(_short(kernel)), **settings)
+    return call(function, *out.body.values(node), literal(short(kernel)), **settings)
 
 
 @TABLE.register("Upsample", when=lambda c: len(c.shape) <= 5)
@@ -203,14 +194,14 @@ def upsample(out: ModuleWriter, node: Node) -> str:
     # Plain "nearest" can land a cell short when 1 / factor is rounded.
     factors = node.attrs["factors"]
     exact = {} if all(n & (n - 1) == 0 for n in factors) else {"mode": "nearest-exact"}
-    return call("F.interpolate", *out.body.values(node), scale_factor=_short(factors), **exact)
+    return call("F.interpolate", *out.body.values(node), scale_factor=short(factors), **exact)
 
 
 @TABLE.register("Reduce")
 def reduce(out: ModuleWriter, node: Node) -> str:
     method = "amax" if node.attrs["kind"] == "max" else node.attrs["kind"]
-    axes, keep = node.attrs["axes"], _unless_default(keepdim=(node.attrs["keep"], False))
-    return call(f"{out.body.value(node.inputs[0])}.{method}", literal(_short(axes)), **keep)
+    axes, keep = node.attrs["axes"], unless_default(keepdim=(node.attrs["keep"], False))
+    return call(f"{out.body.value(node.inputs[0])}.{method}", literal(short(axes)), **keep)
 
 
 @TABLE.register("Reshape")
@@ -262,7 +253,7 @@ def detection_step(out: ModuleWriter, node: Node) -> str:
 @TABLE.register("Yolo")
 def yolo(out: ModuleWriter, node: Node) -> str:
     attrs = node.attrs
-    settings = _unless_default(
+    settings = unless_default(
         scale_xy=(attrs["scale_xy"], 1), squash=(not attrs["new_coords"], True)
     )
     anchors = len(attrs["mask"])

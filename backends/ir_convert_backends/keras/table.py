@@ -1,0 +1,264 @@
+"""How each op is said in Keras. A handler returns the source of an expression."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ir_convert.backend import OpTable
+from ir_convert.graph import Call, Node
+from ir_convert.shapes import is_free
+from ir_convert.source import OPERATORS, call, literal, short, unless_default
+from ir_convert_backends.keras.writer import KerasWriter, last_order
+
+TABLE = OpTable[Callable[[KerasWriter, Node], str]]()
+
+
+def _pointwise(op: str, text: str, when: Callable[[Call], object] = bool) -> None:
+    """An op on one tensor in any layout, said by a format string."""
+
+    def handle(out: KerasWriter, node: Node) -> str:
+        return text.format(out.as_is(node), **{k: literal(v) for k, v in node.attrs.items()})
+
+    TABLE.add(op, handle, when)
+
+
+for _op in ("Abs", "Exp", "Floor", "Log", "Relu", "Sigmoid", "Softplus", "Sqrt", "Tanh"):
+    _pointwise(_op, f"ops.{_op.lower()}({{}})")
+_pointwise("Clip", "ops.clip({}, {low}, {high})")
+_pointwise("Dropout", "layers.Dropout({ratio})({})", lambda c: 0 <= c.attrs["ratio"] < 1)
+_pointwise("Elu", "ops.elu({}, {alpha})")
+_pointwise("Gelu", "ops.gelu({}, approximate=True)")
+_pointwise("Identity", "ops.copy({})")
+_pointwise("LeakyRelu", "ops.leaky_relu({}, {slope})")
+_pointwise("Mish", 'layers.Activation("mish")({})')
+_pointwise("Swish", "ops.silu({})", lambda c: c.attrs["beta"] == 1)
+
+_FUNCTIONS = {
+    "Add": "add",
+    "Div": "divide",
+    "Max": "maximum",
+    "Min": "minimum",
+    "Mul": "multiply",
+    "Pow": "power",
+    "Sub": "subtract",
+}
+
+
+@TABLE.register(*_FUNCTIONS)
+def arithmetic(out: KerasWriter, node: Node) -> str:
+    left, right = out.together(node)
+    # An array or a signed number on the left would take the operator for itself.
+    if node.op in OPERATORS and not node.stored[0] and node.op != "Pow":
+        return f"{left} {OPERATORS[node.op]} {right}"
+    return call(f"ops.{_FUNCTIONS[node.op]}", left, right)
+
+
+@TABLE.register("Greater")
+def greater(out: KerasWriter, node: Node) -> str:
+    return call("ops.cast", call("ops.greater", *out.together(node)), '"float32"')
+
+
+@TABLE.register("Where")
+def where(out: KerasWriter, node: Node) -> str:
+    condition, a, b = out.together(node)
+    return call("ops.where", call("ops.not_equal", condition, "0"), a, b)
+
+
+@TABLE.register("MatMul")
+def matmul(out: KerasWriter, node: Node) -> str:
+    return call("ops.matmul", *map(out.first, node.inputs))
+
+
+def _is_same_padding(call: Call) -> bool:
+    stays = call.shape[2:] == call.input_shape[2:] and max(call.attrs["strides"]) == 1
+    axes = len(call.shape) - 2
+    pads = zip(call.attrs["pads"][:axes], call.attrs["pads"][axes:], strict=True)
+    return stays and all(after - before in (0, 1) for before, after in pads)
+
+
+def _has_keras_window(call: Call) -> bool:
+    return len(call.shape) <= 5 and (not any(call.attrs["pads"]) or _is_same_padding(call))
+
+
+def _padding(call: Call) -> dict[str, str]:
+    return {"padding": "same"} if any(call.attrs["pads"]) else {}
+
+
+def _is_keras_conv(call: Call) -> bool:
+    strided_and_dilated = max(call.attrs["strides"]) > 1 and max(call.attrs["dilations"]) > 1
+    return call.has_stored_weights and _has_keras_window(call) and not strided_and_dilated
+
+
+def _is_keras_deconv(call: Call) -> bool:
+    attrs, kernel = call.attrs, (call.input_shapes[1] or ())[2:]
+    overlapping = all(size >= step for size, step in zip(kernel, attrs["strides"], strict=True))
+    plain = attrs["groups"] == 1 and max(attrs["dilations"]) == 1 and not any(attrs["pads"])
+    return _is_keras_conv(call) and plain and overlapping
+
+
+@TABLE.register("Conv", when=_is_keras_conv)
+@TABLE.register("ConvTranspose", when=_is_keras_deconv)
+def conv(out: KerasWriter, node: Node) -> str:
+    attrs, axes, channels = node.attrs, len(node.shape) - 2, node.input_shape[1]
+    (_, bias), weight = out.parameters(node, 2), out.graph.parameters[node.inputs[1]].data
+    kernel, size = weight.transpose(*range(2, axes + 2), 1, 0), literal(short(weight.shape[2:]))
+    settings = _padding(node) | unless_default(
+        strides=(short(attrs["strides"]), 1),
+        dilation_rate=(short(attrs["dilations"]), 1),
+        use_bias=(bias is not None, True),
+    )
+    arguments = [str(node.shape[1]), size]
+    if node.op == "ConvTranspose":
+        layer = f"Conv{axes}DTranspose"
+    elif 1 < attrs["groups"] == channels and axes < 3 and len(set(attrs["strides"])) == 1:
+        layer, arguments = f"DepthwiseConv{axes}D", [size]
+        kernel = kernel.reshape(*weight.shape[2:], channels, -1)
+        settings |= unless_default(depth_multiplier=(node.shape[1] // channels, 1))
+    else:
+        layer = f"Conv{axes}D"
+        settings |= unless_default(groups=(attrs["groups"], 1))
+    name = out.layer(node, "conv", [kernel, bias])
+    return call(call(f"layers.{layer}", *arguments, **settings, name=name), out.last(node))
+
+
+@TABLE.register("Dense", when=lambda c: c.has_stored_weights)
+def dense(out: KerasWriter, node: Node) -> str:
+    (_, bias), weight = out.parameters(node, 2), out.graph.parameters[node.inputs[1]].data
+    settings = unless_default(use_bias=(bias is not None, True))
+    name = out.layer(node, "dense", [weight.T, bias])
+    layer = call("layers.Dense", str(node.shape[-1]), **settings, name=name)
+    return call(layer, out.first(node.inputs[0]))
+
+
+def _is_keras_norm(call: Call) -> bool:
+    usual = call.attrs["statistics"] != "batch" and not call.attrs["epsilon_outside"]
+    return usual and call.has_stored_weights
+
+
+@TABLE.register("BatchNorm", when=_is_keras_norm)
+def batch_norm(out: KerasWriter, node: Node) -> str:
+    mean, variance, gain, bias = out.parameters(node, 4)
+    settings = unless_default(
+        momentum=(1 - node.attrs["rolling_rate"], 0.99),
+        epsilon=(node.attrs["epsilon"], 0.001),
+        center=(bias is not None, True),
+        scale=(gain is not None, True),
+    )
+    name = out.layer(node, "bn", [gain, bias, mean, variance])
+    return call(call("layers.BatchNormalization", **settings, name=name), out.last(node))
+
+
+@TABLE.register("PRelu", when=lambda c: c.has_stored_weights and c.input_shapes[1] == c.shape[1:2])
+def prelu(out: KerasWriter, node: Node) -> str:
+    spatial = tuple(range(1, len(node.shape) - 1))
+    slope = out.graph.parameters[node.inputs[1]].data.reshape(*[1] * len(spatial), -1)
+    name = out.layer(node, "prelu", [slope])
+    return call(call("layers.PReLU", shared_axes=spatial or None, name=name), out.last(node))
+
+
+@TABLE.register("MaxPool", when=lambda c: _has_keras_window(c) and c.attrs["rounding"] == "floor")
+@TABLE.register(
+    "AvgPool",
+    when=lambda c: (
+        len(c.shape) <= 5 and not any(c.attrs["pads"]) and c.attrs["rounding"] == "floor"
+    ),
+)
+def pool(out: KerasWriter, node: Node) -> str:
+    kind = "Max" if node.op == "MaxPool" else "Average"
+    sizes = (literal(short(node.attrs[key])) for key in ("kernel", "strides"))
+    layer = call(f"layers.{kind}Pooling{len(node.shape) - 2}D", *sizes, **_padding(node))
+    return call(layer, out.last(node))
+
+
+@TABLE.register("Upsample", when=lambda c: len(c.shape) == 4)
+def upsample(out: KerasWriter, node: Node) -> str:
+    return call(call("layers.UpSampling2D", literal(short(node.attrs["factors"]))), out.last(node))
+
+
+@TABLE.register("Softmax")
+def softmax(out: KerasWriter, node: Node) -> str:
+    return call("ops.softmax", out.as_is(node), axis=out.axis(node, node.attrs["axis"]))
+
+
+@TABLE.register("Reduce")
+def reduce(out: KerasWriter, node: Node) -> str:
+    function, axes = f"ops.{node.attrs['kind']}", node.attrs["axes"]
+    if not node.attrs["keep"]:
+        return call(function, out.first(node.inputs[0]), axis=short(axes))
+    x = out.as_is(node)
+    return call(function, x, axis=short(tuple(out.axis(node, a) for a in axes)), keepdims=True)
+
+
+@TABLE.register("Concat")
+def concat(out: KerasWriter, node: Node) -> str:
+    parts = ", ".join(out.together(node))
+    return call("ops.concatenate", f"[{parts}]", axis=out.axis(node, node.attrs["axis"]))
+
+
+@TABLE.register("Slice")
+def take_slice(out: KerasWriter, node: Node) -> str:
+    out.as_is(node)
+    return out.body.sliced(node, out.axis(node, node.attrs["axis"]))
+
+
+@TABLE.register("Pad")
+def pad(out: KerasWriter, node: Node) -> str:
+    rank, pads = len(node.shape), node.attrs["pads"]
+    is_map = rank > 2 and not any(pads[0::rank] + pads[1::rank])
+    x = out.last(node) if is_map else out.as_is(node)
+    pairs = tuple(pads[axis::rank] for axis in out.order(node.output))
+    return call(
+        "ops.pad", x, literal(pairs), **unless_default(constant_values=(node.attrs["value"], 0))
+    )
+
+
+@TABLE.register("Transpose")
+def transpose(out: KerasWriter, node: Node) -> str:
+    order = node.attrs["order"]
+    if len(order) > 2 and tuple(order[axis] for axis in last_order(len(order))) == out.order(
+        node.inputs[0]
+    ):
+        out.channels_last.add(node.output)
+        return out.body.value(node.inputs[0])
+    return out.arranged(node.inputs[0], order)
+
+
+@TABLE.register("Reshape", when=lambda c: sum(map(is_free, c.shape)) <= 1)
+def reshape(out: KerasWriter, node: Node) -> str:
+    sizes = tuple(-1 if is_free(size) else size for size in node.shape)
+    return call("ops.reshape", out.first(node.inputs[0]), literal(sizes))
+
+
+@TABLE.register("Gather", "TakeAlong")
+def gather(out: KerasWriter, node: Node) -> str:
+    x, indices = node.inputs
+    if parameter := out.graph.parameters.get(indices):
+        whole = out.constant(indices, np.asarray(parameter.data, np.int32))
+    else:
+        whole = call("ops.cast", out.first(indices), '"int32"')
+    function = "ops.take" if node.op == "Gather" else "ops.take_along_axis"
+    return call(function, out.first(x), whole, axis=node.attrs["axis"] % len(node.input_shape))
+
+
+@TABLE.register("Positions", when=lambda c: is_free(*c.shape))
+def positions(out: KerasWriter, node: Node) -> str:
+    held = out.order(node.inputs[0])
+    axis = node.attrs["axis"] % len(held)
+    line = ", ".join(":" if at == axis else "0" for at in held)
+    return f"ops.cumsum(ops.ones_like({out.body.value(node.inputs[0])}[{line}]), axis=0) - 1"
+
+
+@TABLE.register("TopIndices")
+def top_indices(out: KerasWriter, node: Node) -> str:
+    rank = len(node.shape)
+    axis = node.attrs["axis"] % rank
+    moved = out.arranged(node.inputs[0], (*range(axis), *range(axis + 1, rank), axis))
+    indices = call("ops.cast", f"ops.top_k({moved}, {node.attrs['count']})[1]", '"float32"')
+    return indices if axis == rank - 1 else call("ops.moveaxis", indices, "-1", str(axis))
+
+
+@TABLE.register("Suppress", when=lambda c: c.attrs["eta"] >= 1)
+@TABLE.register("Compress")
+def custom_layer(out: KerasWriter, node: Node) -> str:
+    settings = [literal(value) for name, value in node.attrs.items() if name != "eta"]
+    return call(call(out.helper(node.op), *settings), *map(out.first, node.inputs))

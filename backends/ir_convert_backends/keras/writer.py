@@ -1,0 +1,152 @@
+"""Builds the text of a functional model, and its weights, for the handlers in `table`.
+
+Keras wants channels last. The model's inputs and outputs keep the IR's layout, and a tensor inside
+is transposed only where a reader needs it the other way.
+"""
+
+import re
+from collections.abc import Callable
+
+import numpy as np
+
+from ir_convert.graph import Array, Graph, Node
+from ir_convert.shapes import is_free
+from ir_convert.source import Body, Identifiers, Library, call, literal, render_module, wrap
+from ir_convert.source.library import top_level_names
+
+HELPERS = "ir_convert_backends.keras.helpers"
+
+_LOAD = '''def load(path: str | Path | None = None) -> Callable:
+    """The model with its weights."""
+    with np.load(path or Path(__file__).with_suffix(".npz")) as stored:
+        weights = dict(stored)
+    model = build(weights)
+    for layer in model.layers:
+        keys = [f"{layer.name}.{index}" for index in range(len(layer.weights))]
+        layer.set_weights([weights[key] for key in keys])
+    return %s
+'''
+_IMPORTS = (
+    "import keras",
+    "import numpy as np",
+    "from collections.abc import Callable",
+    "from pathlib import Path",
+)
+
+
+def last_order(rank: int) -> tuple[int, ...]:
+    """The IR's axes in the order in which channels-last holds them."""
+    return (0, *range(2, rank), 1)
+
+
+class KerasWriter:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        reserved = ["keras", "layers", "np", "ops", "w", *top_level_names(HELPERS)]
+        self.body = Body(graph, self._stored, reserved)
+        self.weights: dict[str, Array] = {}
+        self.channels_last: set[str] = set()
+        self._library, self._names = Library(), Identifiers(self.body.arguments)
+
+    def helper(self, name: str) -> str:
+        return self._library.include(HELPERS, name)
+
+    def order(self, name: str) -> tuple[int, ...]:
+        """The IR's axes in the order in which this tensor holds them."""
+        rank = len(self.graph.shapes[name])
+        return last_order(rank) if name in self.channels_last else tuple(range(rank))
+
+    def arranged(self, name: str, order: tuple[int, ...]) -> str:
+        """The source for a tensor with the IR's axes in this order."""
+        if name in self.graph.parameters and self.body.scalar(name) is None:
+            data = self.graph.parameters[name].data
+            return self.constant(name, data[(None,) * (len(order) - data.ndim)].transpose(order))
+        held = self.order(name)
+        if not held or held == order:
+            return self.body.value(name)
+        return _transposed(self.body.value(name), tuple(map(held.index, order)))
+
+    def first(self, name: str) -> str:
+        return self.arranged(name, tuple(range(len(self.graph.shapes[name]))))
+
+    def last(self, node: Node) -> str:
+        """The source for a node's first input with channels last, which its output then has."""
+        self.channels_last.add(node.output)
+        return self.arranged(node.inputs[0], last_order(len(node.shape)))
+
+    def as_is(self, node: Node) -> str:
+        """The source for a node's first input, whose layout its output shares."""
+        if node.inputs[0] in self.channels_last:
+            self.channels_last.add(node.output)
+        return self.body.value(node.inputs[0])
+
+    def together(self, node: Node) -> list[str]:
+        """The source for inputs that broadcast or join, all in the output's layout."""
+        computed = [name for name in node.inputs if name not in self.graph.parameters]
+        full_rank = all(len(self.graph.shapes[name]) == len(node.shape) for name in computed)
+        if not (full_rank and self.channels_last.intersection(computed)):
+            return [self.first(name) for name in node.inputs]
+        self.channels_last.add(node.output)
+        return [self.arranged(name, last_order(len(node.shape))) for name in node.inputs]
+
+    def axis(self, node: Node, axis: int) -> int:
+        """Where the node's output holds one of the IR's axes."""
+        return self.order(node.output).index(axis % len(node.shape))
+
+    def layer(self, node: Node, role: str, weights: list[Array | None]) -> str:
+        """Keep the weights of a Keras layer, in the layer's own order, and return its name."""
+        shared = node.origin and node.origin.format == "darknet"
+        name = self._names.claim(f"{node.layer}_{role}" if shared else node.layer, role)
+        arrays = (array for array in weights if array is not None)
+        self.weights |= {f"{name}.{index}": array for index, array in enumerate(arrays)}
+        return name
+
+    def parameters(self, node: Node, count: int) -> list[Array | None]:
+        """The data of the `count` inputs after the first; None for one left out."""
+        names = (*node.inputs[1:], *[""] * count)[:count]
+        return [self.graph.parameters[name].data if name else None for name in names]
+
+    def constant(self, name: str, data: Array) -> str:
+        key = self._names.claim(name, "value")
+        self.weights[key] = np.asarray(data, order="C")
+        return f'w["{key}"]'
+
+    def render(self, expression: Callable[[Node], str]) -> str:
+        def in_public_layout(node: Node) -> str:
+            text = expression(node)
+            if node.output in self.graph.outputs and node.output in self.channels_last:
+                held = self.order(node.output)
+                self.channels_last.remove(node.output)
+                return _transposed(text, tuple(map(held.index, sorted(held))))
+            return text
+
+        arguments = self.body.arguments
+        signature = f"def forward({', '.join(['w: dict[str, np.ndarray]', *arguments])}):"
+        forward = [*wrap(signature), *self.body.lines(in_public_layout, 4)]
+        build = [
+            "def build(w: dict[str, np.ndarray]) -> keras.Model:",
+            '    """The model, with fresh layers. `w` supplies its constants."""',
+        ]
+        for name, shape in zip(arguments, self.graph.inputs.values(), strict=True):
+            sizes = tuple(None if is_free(size) else size for size in shape)
+            build += wrap(f"{name} = {call('keras.Input', batch_shape=sizes, name=name)}", 4)
+        listed = ", ".join(arguments)
+        inputs = listed if len(arguments) == 1 else f"[{listed}]"
+        build += wrap(f"return keras.Model({inputs}, forward(w, {listed}))", 4)
+        result = "model" if len(arguments) == 1 else "lambda *inputs: model(list(inputs))"
+        used = [name for name in ("layers", "ops") if any(_uses(line, name) for line in forward)]
+        imports = [*_IMPORTS, *self._library.imports, *(f"from keras import {x}" for x in used)]
+        blocks = [*self._library.definitions, "\n".join(forward), "\n".join(build), _LOAD % result]
+        return render_module(self.graph, "Keras 3", imports, blocks)
+
+    def _stored(self, name: str) -> str:
+        number = self.body.scalar(name)
+        return self.first(name) if number is None else literal(number)
+
+
+def _uses(line: str, module: str) -> bool:
+    return bool(re.search(rf'(?<![\w"]){module}\.', line))
+
+
+def _transposed(text: str, order: tuple[int, ...]) -> str:
+    return call("ops.transpose", text, literal(order))
