@@ -10,6 +10,7 @@ from ir_convert.opdef import Floats, Ints, composite, same_shape
 from ir_convert.ops.activations import sigmoid
 from ir_convert.ops.layout import concat, flatten, image_shape, reshape_like
 from ir_convert.ops.reduction import softmax
+from ir_convert.shapes import Shape
 
 
 def _by_anchor(x: Tensor, anchors: int, classes: int, others: int) -> Tensor:
@@ -173,3 +174,14 @@ def grid_detection(
         return flat
     scores = _softmax_runs(flat.slice(1, 0, cells * classes), (classes,) * cells, axis=1)
     return concat(scores, flat.slice(1, cells * classes))
+
+
+def _detour_shape(value: Tensor, path: Tensor | None = None) -> Shape:
+    require(not path or path.shape == value.shape, "a detour's path must have its value's shape")
+    return value.shape
+
+
+@composite("Detour", _detour_shape)
+def detour(value: Tensor, path: Tensor | None = None) -> Tensor:
+    """`value`. In training its delta goes to `path` instead, or nowhere if there is none."""
+    return value

@@ -9,7 +9,7 @@ import numpy as np
 from ir_convert.graph import Array
 from ir_convert.windows import Ints, dilated, window_counts
 from ir_convert_backends.numpy.kernels.layout import pad_map
-from ir_convert_backends.numpy.kernels.table import kernel
+from ir_convert_backends.numpy.kernels.table import Deltas, backward, kernel
 
 BAND_VALUES = 1 << 21  # bounds the memory that unrolled windows take
 
@@ -68,6 +68,60 @@ def conv(
     return add_bias(y.reshape(len(x), len(weight), rows, *rest), bias)
 
 
+def filter_delta(
+    x: Array, delta: Array, size: Ints, strides: Ints, pads: Ints, dilations: Ints, groups: int
+) -> Array:
+    """The delta of a convolution's weight, from its input and its result's delta."""
+    (rows, *rest), padded = delta.shape[2:], pad_map(x, pads)
+    depth, width = x.shape[1] * prod(size), prod(rest)
+    total = np.zeros((groups, delta.shape[1] // groups, depth // groups), x.dtype)
+    for images, row, height in bands(len(x), rows, depth * width):
+        band = padded[images, :, row * strides[0] :]
+        windows = unroll(band, size, strides, dilations, (height, *rest))
+        columns = windows.reshape(len(band), groups, -1, height * width)
+        part = delta[images, :, row : row + height].reshape(len(band), groups, -1, height * width)
+        total += np.einsum("ngop,ngip->goi", part, columns, optimize=True)
+    return total.reshape(delta.shape[1], -1, *size)
+
+
+def channel_sums(x: Array) -> Array:
+    return np.asarray(x.sum((0, *range(2, x.ndim))))
+
+
+@backward(conv)
+def conv_backward(
+    delta: Array,
+    y: Array,
+    x: Array,
+    weight: Array,
+    bias: Array | None = None,
+    *,
+    strides: Ints,
+    pads: Ints,
+    dilations: Ints,
+    groups: int,
+) -> Deltas:
+    def input_delta() -> Array:
+        full = conv_transpose(
+            delta,
+            weight,
+            strides=strides,
+            pads=(0,) * len(pads),
+            dilations=dilations,
+            groups=groups,
+        )
+        before = pads[: x.ndim - 2]
+        ends = np.add(before, x.shape[2:])
+        unreached = np.maximum(ends - full.shape[2:], 0)
+        return pad_map(full, (*[0] * len(before), *unreached))[:, :, *map(slice, before, ends)]
+
+    return (
+        input_delta,
+        lambda: filter_delta(x, delta, weight.shape[2:], strides, pads, dilations, groups),
+        lambda: channel_sums(delta),
+    )
+
+
 @kernel("ConvTranspose")
 def conv_transpose(
     x: Array,
@@ -91,3 +145,23 @@ def conv_transpose(
             target[tap] += windows[:, :, cell]
     kept = (slice(pads[axis], end - pads[axis + len(size)]) for axis, end in enumerate(full))
     return add_bias(y[:, :, *kept], bias)
+
+
+@backward(conv_transpose)
+def conv_transpose_backward(
+    delta: Array,
+    y: Array,
+    x: Array,
+    weight: Array,
+    bias: Array | None = None,
+    *,
+    strides: Ints,
+    pads: Ints,
+    dilations: Ints,
+    groups: int,
+) -> Deltas:
+    return (
+        lambda: conv(delta, weight, strides=strides, pads=pads, dilations=dilations, groups=groups),
+        lambda: filter_delta(delta, x, weight.shape[2:], strides, pads, dilations, groups),
+        lambda: channel_sums(delta),
+    )

@@ -1,12 +1,15 @@
 """Kernels that move values."""
 
+from functools import partial
+from itertools import accumulate, pairwise
+
 import numpy as np
 
 from ir_convert.errors import ModelError
 from ir_convert.graph import Array
 from ir_convert.shapes import resolve_shape
 from ir_convert.windows import Ints
-from ir_convert_backends.numpy.kernels.table import kernel
+from ir_convert_backends.numpy.kernels.table import Deltas, backward, kernel
 
 
 @kernel("Identity")
@@ -24,9 +27,21 @@ def reshape_like(x: Array, like: Array) -> Array:
     return x.reshape(like.shape)
 
 
+@backward(identity)
+@backward(reshape)
+@backward(reshape_like)
+def reshape_backward(delta: Array, y: Array, x: Array, like: Array | None = None) -> Deltas:
+    return [lambda: delta.reshape(x.shape)]
+
+
 @kernel("Transpose")
 def transpose(x: Array, *, order: Ints) -> Array:
     return x.transpose(order)
+
+
+@backward(transpose)
+def transpose_backward(delta: Array, y: Array, x: Array, *, order: Ints) -> Deltas:
+    return [lambda: delta.transpose(np.argsort(order).tolist())]
 
 
 @kernel("Concat")
@@ -34,9 +49,24 @@ def concat(*parts: Array, axis: int = 1) -> Array:
     return np.concatenate(parts, axis)
 
 
+@backward(concat)
+def concat_backward(delta: Array, y: Array, *parts: Array, axis: int) -> Deltas:
+    edges = accumulate((part.shape[axis] for part in parts), initial=0)
+    return [partial(take_slice, delta, axis=axis, start=a, stop=b) for a, b in pairwise(edges)]
+
+
 @kernel("Slice")
 def take_slice(x: Array, *, axis: int, start: int = 0, stop: int = 2**62, step: int = 1) -> Array:
     return x[(slice(None),) * (axis % x.ndim) + (slice(start, stop, step),)]
+
+
+@backward(take_slice)
+def slice_backward(
+    delta: Array, y: Array, x: Array, *, axis: int, start: int, stop: int, step: int
+) -> Deltas:
+    spread = np.zeros(x.shape, delta.dtype)
+    take_slice(spread, axis=axis, start=start, stop=stop, step=step)[...] = delta
+    return [lambda: spread]
 
 
 @kernel("Pad")
@@ -47,6 +77,12 @@ def pad(x: Array, *, pads: Ints, value: float = 0.0) -> Array:
     padded = np.full(list(map(sum, zip(x.shape, before, after, strict=True))), value, x.dtype)
     padded[tuple(slice(at, at + size) for at, size in zip(before, x.shape, strict=True))] = x
     return padded
+
+
+@backward(pad)
+def pad_backward(delta: Array, y: Array, x: Array, *, pads: Ints) -> Deltas:
+    inside = tuple(slice(at, at + size) for at, size in zip(pads, x.shape, strict=False))
+    return [lambda: delta[inside]]
 
 
 def pad_map(x: Array, pads: Ints, value: float = 0.0) -> Array:
@@ -62,6 +98,13 @@ def gather(x: Array, indices: Array, *, axis: int = 0) -> Array:
     return np.take(x, np.asarray(indices, np.intp), axis)
 
 
+@backward(gather)
+def gather_backward(delta: Array, y: Array, x: Array, indices: Array, *, axis: int) -> Deltas:
+    spread = np.zeros(x.shape, delta.dtype)
+    np.add.at(spread, (slice(None),) * (axis % x.ndim) + (np.asarray(indices, np.intp),), delta)
+    return [lambda: spread]
+
+
 @kernel("Positions")
 def positions(x: Array, *, axis: int) -> Array:
     return np.arange(x.shape[axis], dtype=np.float32)
@@ -72,3 +115,11 @@ def upsample(x: Array, *, factors: Ints = (2, 2)) -> Array:
     for axis in reversed(range(len(factors))):
         x = x.repeat(factors[axis], axis + 2)
     return x
+
+
+@backward(upsample)
+def upsample_backward(delta: Array, y: Array, x: Array, *, factors: Ints) -> Deltas:
+    for axis, factor in enumerate(factors, 2):
+        copies = [take_slice(delta, axis=axis, start=at, step=factor) for at in range(factor)]
+        delta = sum(copies[1:], copies[0])
+    return [lambda: delta]

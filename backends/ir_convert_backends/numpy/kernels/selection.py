@@ -4,7 +4,7 @@ import numpy as np
 
 from ir_convert.errors import ModelError
 from ir_convert.graph import Array
-from ir_convert_backends.numpy.kernels.table import kernel
+from ir_convert_backends.numpy.kernels.table import Deltas, backward, kernel
 
 
 @kernel("TopIndices")
@@ -21,9 +21,24 @@ def take_along(x: Array, indices: Array, *, axis: int = -1) -> Array:
     return np.take_along_axis(x, indices.astype(np.intp), axis)
 
 
+@backward(take_along)
+def take_along_backward(delta: Array, y: Array, x: Array, indices: Array, *, axis: int) -> Deltas:
+    spread, places = np.zeros(x.shape, delta.dtype), list(np.indices(y.shape, sparse=True))
+    places[axis] = indices.astype(np.intp)
+    np.add.at(spread, tuple(places), delta)
+    return [lambda: spread]
+
+
 @kernel("Compress")
 def compress(x: Array, mask: Array) -> Array:
     return x.compress(mask != 0, axis=0)
+
+
+@backward(compress)
+def compress_backward(delta: Array, y: Array, x: Array, mask: Array) -> Deltas:
+    spread = np.zeros(x.shape, delta.dtype)
+    spread[mask != 0] = delta
+    return [lambda: spread]
 
 
 def box_overlaps(box: Array, others: Array, distance_power: float) -> Array:

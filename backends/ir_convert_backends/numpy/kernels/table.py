@@ -1,18 +1,35 @@
 """The table of kernels."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ir_convert.backend import OpTable
 from ir_convert.graph import Array, Call
 
+R = TypeVar("R")
 Kernel = Callable[..., Array]
 KERNELS = OpTable[Kernel]()
 kernel = KERNELS.register
+
+Deltas = Sequence[Callable[[], Array] | None]
+"""For each input, how to compute its delta if that turns out to be needed. A delta may still have
+the axes that broadcasting gave it. None, or no entry, means that the input gets nothing."""
+Backward = Callable[..., Deltas]
+BACKWARDS: dict[Kernel, Backward] = {}
+
+
+def backward(forward: Kernel) -> Callable[[Backward], Backward]:
+    """Register a kernel's backward pass: `(delta, result, *inputs, **attributes) -> Deltas`."""
+
+    def register(function: Backward) -> Backward:
+        BACKWARDS[forward] = function
+        return function
+
+    return register
 
 
 @cache
@@ -26,5 +43,8 @@ def keywords(function: Callable[..., object]) -> dict[str, Any]:
 
 def bind(call: Call) -> Kernel:
     """The call's kernel, given those attributes that it asks for."""
-    function = KERNELS.handler(call)
+    return with_attributes(KERNELS.handler(call), call)
+
+
+def with_attributes(function: Callable[..., R], call: Call) -> Callable[..., R]:
     return partial(function, **{name: call.attrs[name] for name in keywords(function)})

@@ -1,0 +1,141 @@
+"""The numbers that training changes, packed so that an update is a few long array operations."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from ir_convert.frontends.darknet.dialect import ALEXEYAB
+from ir_convert.graph import Array, Graph
+from ir_convert.opdef import single
+from ir_convert.shapes import Shape
+from ir_convert.training.learner import Device, DeviceArray, is_rolling
+from ir_convert.training.refusals import darknet_section
+from ir_convert.training.rewrite import Stop
+from ir_convert.training.settings import Settings, dialect_of
+
+_ALIGNMENT = 16  # values, which make one cache line
+
+
+class Packing:
+    """Where each of some named arrays lies in a flat buffer."""
+
+    def __init__(self, shapes: Mapping[str, Shape], device: Device) -> None:
+        self.shapes, self.device, self.size = shapes, device, 0
+        self.spans: dict[str, slice] = {}
+        for name, shape in shapes.items():
+            count = int(np.prod(shape))
+            self.spans[name] = slice(self.size, self.size + count)
+            self.size += count + -count % _ALIGNMENT
+
+    def pack(self, arrays: Mapping[str, Array | float]) -> DeviceArray:
+        """A new buffer on the device. What `arrays` lacks is zero."""
+        spare = np.zeros(self.size + _ALIGNMENT, np.float32)
+        flat = spare[-spare.ctypes.data // 4 % _ALIGNMENT :][: self.size]
+        for name, view in self.views(flat).items():
+            if name in arrays:
+                view[...] = arrays[name]
+        return self.device.put(flat)
+
+    def views(self, flat: DeviceArray) -> dict[str, DeviceArray]:
+        return {name: flat[self.spans[name]].reshape(shape) for name, shape in self.shapes.items()}
+
+    def unpack(self, flat: DeviceArray) -> dict[str, Array]:
+        """A copy of each array, on the host."""
+        return self.views(self.device.get(flat).copy())
+
+
+@dataclass(frozen=True)
+class Rule:
+    """How a weight is updated. The numbers multiply the trainer's."""
+
+    learning_rate: float
+    decay: float
+    adam: bool
+
+
+class Variables:
+    """A model's weights with their summed deltas and their momentum, and its rolling statistics."""
+
+    def __init__(self, model: Graph, graph: Graph, settings: Settings, device: Device) -> None:
+        """`graph` is `model` rewritten for training."""
+        self.settings, self.device = settings, device
+        stored = {name: parameter.data for name, parameter in model.parameters.items()}
+
+        self.retention: dict[str, float] = {}
+        """For each rolling statistic, the share of it that outlasts one mini-batch."""
+        for node in filter(is_rolling, graph.nodes):
+            for name in node.inputs[1:3]:
+                kept = 1 - node.attrs["rolling_rate"]
+                self.retention[name] = self.retention.get(name, 1) * kept
+        self.statistic_packing = Packing({k: stored[k].shape for k in self.retention}, device)
+        self.statistics = self.statistic_packing.pack(stored)
+
+        groups, stop = defaultdict(list), Stop.of(model)
+        for name in graph.parameters:
+            if name in stored and name not in self.retention:
+                groups[_rule(model, name, stop, settings)].append(name)
+        rules = {rule: names for rule, names in groups.items() if rule}
+        shapes = {name: stored[name].shape for names in rules.values() for name in names}
+        self.packing = Packing(shapes, device)
+        self._runs = {
+            rule: (self.packing.spans[names[0]].start, self.packing.spans[names[-1]].stop)
+            for rule, names in rules.items()
+        }
+        self.weights, self.sums = self.packing.pack(stored), self.packing.pack({})
+        self.moments = {"momentum": self.packing.pack({})}
+        if settings.adam:
+            self.moments["squares"] = self.packing.pack({})
+
+        self.value_views = self.packing.views(self.weights)
+        self.value_views |= self.statistic_packing.views(self.statistics)
+        self.sum_views = {
+            name: view
+            for name, view in self.packing.views(self.sums).items()
+            if not stop.cut_off.issuperset(model.readers[name])
+        }
+
+    def snapshot(self) -> dict[str, Array]:
+        return self.packing.unpack(self.weights) | self.statistic_packing.unpack(self.statistics)
+
+    def update(self, rate: float, images: int, adam_step: int) -> None:
+        """Apply the sums, which hold the deltas of that many images, and leave them as they are."""
+        s, add_scaled = self.settings, self.device.add_scaled
+        for rule, span in self._blocks():
+            weights, sums = self.weights[span], self.sums[span]
+            momentum = self.moments["momentum"][span]
+            step, decay = rate * rule.learning_rate, s.decay * rule.decay * images
+            if rule.adam:
+                delta, squares = sums - decay * weights, self.moments["squares"][span]
+                momentum *= s.B1
+                squares *= s.B2
+                add_scaled(momentum, 1 - s.B1, delta)
+                add_scaled(squares, 1 - s.B2, delta * delta)
+                spread = self.device.xp.sqrt(squares / (1 - s.B2**adam_step)) + s.eps
+                add_scaled(weights, step / (1 - s.B1**adam_step), momentum / spread)
+            else:
+                momentum *= s.momentum
+                momentum += sums
+                if decay:
+                    add_scaled(momentum, -decay, weights)
+                add_scaled(weights, step / images, momentum)
+
+    def _blocks(self) -> Iterator[tuple[Rule, slice]]:
+        for rule, (start, stop) in self._runs.items():
+            for at in range(start, stop, self.device.block):
+                yield rule, slice(at, min(at + self.device.block, stop))
+
+
+def _rule(model: Graph, name: str, stop: Stop, settings: Settings) -> Rule | None:
+    parameter, readers = model.parameters[name], model.readers[name]
+    if parameter.kind != "weight" or not parameter.learning_rate or stop.frozen.issuperset(readers):
+        return None
+    rate, decay = single(parameter.learning_rate), single(parameter.decay)
+    origin = readers[0].origin
+    if not (settings.adam and origin and origin.format == "darknet"):
+        return Rule(rate, decay, settings.adam)
+    # darknet gives Adam to some kinds of layer only, and there it decays biases and scales too.
+    kinds = ("convolutional", "connected", "deconvolutional")
+    adam = darknet_section(origin).type in (kinds[:1] if dialect_of(model) is ALEXEYAB else kinds)
+    return Rule(rate, 1.0 if adam else decay, adam)
