@@ -22,6 +22,7 @@ from ir_convert.ops.activations import (
     swish,
     tanh,
 )
+from ir_convert.ops.detection import detection_output, prior_box, proposal
 from ir_convert.ops.elementwise import (
     absolute,
     add,
@@ -42,6 +43,15 @@ from ir_convert.ops.elementwise import (
     where,
 )
 from ir_convert.ops.fitting import center_crop, shortcut
+from ir_convert.ops.geometry import (
+    crop_like,
+    pyramid_pool,
+    reshape_axes,
+    resize_like,
+    split_batch,
+    tile,
+    zoom,
+)
 from ir_convert.ops.heads import classifier, cost, gaussian_yolo, grid_detection, region, yolo
 from ir_convert.ops.layout import (
     channel_shuffle,
@@ -61,6 +71,8 @@ from ir_convert.ops.layout import (
     transpose,
 )
 from ir_convert.ops.normalization import batch_norm, l2_normalize, lrn, standardize
+from ir_convert.ops.ranking import arg_max, max_pool_indices
+from ir_convert.ops.recurrent import lstm, rnn
 from ir_convert.ops.reduction import dense, matmul, reduce, softmax
 from ir_convert.ops.selection import compress, roi_pool, suppress, take_along, top_indices
 from ir_convert.ops.spatial import (
@@ -78,6 +90,7 @@ from ir_convert.ops.spatial import (
 __all__ = [
     "absolute",
     "add",
+    "arg_max",
     "avg_pool",
     "batch_norm",
     "center_crop",
@@ -90,8 +103,10 @@ __all__ = [
     "conv",
     "conv_transpose",
     "cost",
+    "crop_like",
     "dense",
     "depth_to_space",
+    "detection_output",
     "div",
     "dropout",
     "elu",
@@ -114,8 +129,10 @@ __all__ = [
     "log",
     "loggy",
     "lrn",
+    "lstm",
     "matmul",
     "max_pool",
+    "max_pool_indices",
     "maximum",
     "minimum",
     "mish",
@@ -127,6 +144,9 @@ __all__ = [
     "pow_",
     "power",
     "prelu",
+    "prior_box",
+    "proposal",
+    "pyramid_pool",
     "ramp",
     "reduce",
     "region",
@@ -134,8 +154,11 @@ __all__ = [
     "reorg",
     "repeat_batch",
     "reshape",
+    "reshape_axes",
     "reshape_like",
     "resize_bilinear",
+    "resize_like",
+    "rnn",
     "roi_pool",
     "scale",
     "selu",
@@ -145,6 +168,7 @@ __all__ = [
     "softmax",
     "softplus",
     "space_to_depth",
+    "split_batch",
     "sqrt",
     "stair",
     "standardize",
@@ -153,9 +177,11 @@ __all__ = [
     "swish",
     "take_along",
     "tanh",
+    "tile",
     "top_indices",
     "transpose",
     "upsample",
     "where",
     "yolo",
+    "zoom",
 ]

@@ -1,0 +1,80 @@
+"""Read Caffe models: settings from the prototxt, blobs from the caffemodel, joined by name."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from ir_convert.errors import ModelError, require
+from ir_convert.files import is_binary, mapped
+from ir_convert.frontends import READINGS, ReadOptions
+from ir_convert.frontends.caffe.blob import Blob
+from ir_convert.frontends.caffe.build import NetBuilder
+from ir_convert.frontends.caffe.caffemodel import Caffemodel, read_caffemodel
+from ir_convert.frontends.caffe.layers import LAYERS
+from ir_convert.frontends.caffe.net import Net, net_from_binary, net_from_text
+from ir_convert.frontends.caffe.preprocess import is_mean_file, read_mean
+from ir_convert.frontends.caffe.settings import check_structure
+from ir_convert.graph import Graph
+
+__all__ = ["LAYERS", "read"]
+
+_FIELD_13 = "pooling-field-13"
+
+
+def read(paths: Sequence[Path], options: ReadOptions) -> Graph:
+    """`paths` are a prototxt, a caffemodel and a mean file. Either of the first two will do."""
+    first, *others = paths
+    means = [path for path in others if is_mean_file(path)]
+    binaries = [path for path in others if path not in means]
+    require(
+        len(means) < 2 and len(binaries) < 2,
+        "give at most a prototxt, a caffemodel and a mean file",
+    )
+    net = read_net(first, options)
+    model = read_caffemodel(binaries[0]) if binaries else None
+    mean = read_mean(means[0]) if means else None
+    if net.is_foreign_binary and any(
+        x.spec.pooling_param.HasField("round_mode") for x in net.layers
+    ):
+        return _with_either_rounding(net, model, mean, options)
+    return NetBuilder(net, model, mean, options).build()
+
+
+def read_net(path: Path, options: ReadOptions) -> Net:
+    suffix = path.suffix.lower()
+    if suffix == ".caffemodel" or (suffix != ".prototxt" and is_binary(mapped(path))):
+        require(not is_mean_file(path), f"{path} is a mean image: give it after the model's files")
+        net = net_from_binary(read_caffemodel(path))
+    else:
+        net = net_from_text(path)
+    check_structure(net, options.ignore_fields)
+    return net
+
+
+def _with_either_rounding(
+    net: Net, model: Caffemodel | None, mean: Blob | None, options: ReadOptions
+) -> Graph:
+    """Pooling's field 13 has two opposite meanings. Take the one under which the weights fit."""
+    contested = [x for x in net.layers if x.spec.pooling_param.HasField("round_mode")]
+    graphs, faults = {}, []
+    for choice in READINGS[_FIELD_13]:
+        if choice == "ceil_mode":
+            for settings in (layer.spec.pooling_param for layer in contested):
+                settings.ceil_mode = bool(settings.round_mode)
+                settings.ClearField("round_mode")
+        if options.readings.get(_FIELD_13, choice) == choice:
+            try:
+                graphs[choice] = NetBuilder(net, model, mean, options).build()
+            except ModelError as fault:
+                faults.append(fault)
+    if not graphs:
+        raise faults[0]
+    (choice, graph), *rivals = graphs.items()
+    if rivals and rivals[0][1].shapes != graph.shapes:
+        raise ModelError(
+            f"{contested[0].origin}: field 13 is round_mode in BVLC Caffe and ceil_mode in forks, "
+            "with opposite meanings, and the weights fit both: give the prototxt, or "
+            f"--reading {_FIELD_13}=round_mode or =ceil_mode"
+        )
+    reason = "both agree at this input size" if rivals else "the weights fit only that reading"
+    options.reading(_FIELD_13, choice, reason)
+    return graph

@@ -1,0 +1,178 @@
+"""Build the graph of a net, layer by layer."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ir_convert import ops
+from ir_convert.draft import Tensor
+from ir_convert.errors import ModelError, require, suggestion, warn
+from ir_convert.frontends import CustomLayer, LayerFunction, ReadOptions
+from ir_convert.frontends.caffe.blob import Blob
+from ir_convert.frontends.caffe.caffemodel import Caffemodel
+from ir_convert.frontends.caffe.deploy import plan_net
+from ir_convert.frontends.caffe.fields import as_mapping
+from ir_convert.frontends.caffe.forks import Forks
+from ir_convert.frontends.caffe.inputs import declared_shape, for_top, input_shape, with_free_batch
+from ir_convert.frontends.caffe.layers import LAYERS
+from ir_convert.frontends.caffe.net import Layer, Net
+from ir_convert.frontends.caffe.preprocess import preprocessing
+from ir_convert.frontends.caffe.roles import (
+    Role,
+    custom_function,
+    known_type,
+    may_have_weights,
+    role,
+)
+from ir_convert.frontends.caffe.settings import check_settings
+from ir_convert.frontends.caffe.site import Site, Workshop
+from ir_convert.frontends.caffe.table import MANY
+from ir_convert.frontends.caffe.weights import Weights
+from ir_convert.frontends.caffe.wiring import Step, Value
+from ir_convert.graph import Graph
+from ir_convert.passes.resize import resize
+from ir_convert.shapes import Shape, check_size, describe, is_free
+
+
+class UnknownType(ModelError):
+    """Nobody has said what a layer computes."""
+
+
+class NetBuilder:
+    def __init__(
+        self, net: Net, model: Caffemodel | None, mean: Blob | None, options: ReadOptions
+    ) -> None:
+        self.net, self.mean, self.options = net, mean, options
+        self.plan = plan = plan_net(net, options)
+        weights = Weights(plan.layers, model, may_have_weights)
+        forks = Forks(net, plan.wiring, model, options)
+        self.shop = Workshop(options, weights, forks, plan.names, not model and weights.is_empty)
+        self.tensors: dict[Value, Tensor] = {}
+
+    def build(self) -> Graph:
+        for value in self.plan.inputs:
+            self.add_input(value)
+        for step in self.plan.steps:
+            self.add_step(step)
+        outputs = [self.tensors[value] for value in self.plan.outputs]
+        graph = with_free_batch(self.shop.builder.build(outputs, self._metadata()))
+        if not self.plan.is_derived:
+            return graph
+        self._announce(graph)
+        # A data layer's batch size is a matter of training.
+        single = {
+            value.name: (1, *shape[1:])
+            for value in self.plan.inputs
+            if is_free(*(shape := graph.inputs[value.name])[:1]) and not self._asked_shape(value)
+        }
+        is_uniform = len(single) == len(graph.inputs) == 1
+        return resize(graph, single) if is_uniform else graph
+
+    def _asked_shape(self, value: Value) -> Shape | None:
+        shapes = self.options.input_shapes
+        return shapes.get(value.name, shapes.get("") if value is self.plan.inputs[0] else None)
+
+    def add_input(self, value: Value) -> None:
+        layer, builder = value.writer.layer, self.shop.builder
+        with builder.layer(layer.origin):
+            if layer.spec.type == "Input":
+                check_settings(layer, ["input_param"], self.net, self.options.ignore_fields)
+            shape = self._asked_shape(value) or input_shape(value, self.shop.weights, self.mean)
+            self.tensors[value] = builder.input(value.name, shape)
+
+    def add_step(self, step: Step) -> None:
+        builder, bottoms = self.shop.builder, [self.tensors[value] for value in step.bottoms]
+        with builder.layer(step.layer.origin):
+            if step.is_echo:
+                tops: Sequence[Tensor] = [ops.reshape_like(*bottoms)]
+            else:
+                site = Site(self.shop, step.layer, bottoms)
+                result = self._compute(site)
+                site.check_all_taken()
+                tops = [result] if isinstance(result, Tensor) else result
+            fault = f"it gives {len(tops)} top(s), and names {len(step.tops)}"
+            require(len(tops) == len(step.tops), fault)
+            for value, tensor in zip(step.tops, tops, strict=True):
+                self.tensors[value] = builder.name(tensor, value.name)
+
+    def _compute(self, site: Site) -> Tensor | Sequence[Tensor]:
+        layer = site.layer
+        if function := custom_function(layer, self.options):
+            return _custom(site, function)
+        if layer.spec.type == "DummyData":
+            return [_constant(site, index) for index in range(len(layer.spec.top))]
+        kind = known_type(layer)
+        if not kind:
+            raise UnknownType(self._why_unknown(layer))
+        check_settings(layer, kind.blocks, self.net, self.options.ignore_fields)
+        (least, most), count = kind.bottoms, len(site.bottoms)
+        takes = {least: f"{least}", MANY: f"{least} or more"}.get(most, f"{least} to {most}")
+        require(least <= count <= most, f"it takes {takes} bottom(s), and has {count}")
+        return kind.build(site)
+
+    def _why_unknown(self, layer: Layer) -> str:
+        spec, python = layer.spec, layer.spec.python_param
+        if role(layer, self.options) is Role.JUDGE:
+            return "irconv does not compute losses or scores: ask for a blob before it"
+        if spec.type == "Python":
+            key = python.layer
+            fault = f"the code of the Python layer {python.module}.{key} is not in the model"
+        else:
+            key = spec.type
+            fault = f"the layer type {key!r} is unknown{suggestion(key, LAYERS)}"
+        cut = f", or stop before it with --output-tensor {spec.bottom[0]}" if spec.bottom else ""
+        return f"{fault}. Supply it with --layer {key}=FILE.py:FUNCTION (layers=){cut}"
+
+    def _metadata(self) -> dict[str, object]:
+        inputs = self.plan.inputs
+        metadata: dict[str, object] = {"source": "caffe"}
+        metadata["name"] = self.net.header.name or self.net.path.stem
+        if inputs:
+            layers = [inputs[0].writer.layer, *self.plan.layers]
+            metadata |= preprocessing(layers, self.mean, self.tensors[inputs[0]].shape)
+        if self.shop.fresh:
+            fresh = [layer.origin.layer for layer in self.shop.fresh]
+            metadata["untrained"] = self.shop.may_lack_weights or fresh
+        return metadata
+
+    def _announce(self, graph: Graph) -> None:
+        inputs = ", ".join(f"{name} (Nx{describe(x[1:])})" for name, x in graph.inputs.items())
+        warn(
+            f"{self.net.path.name} describes training: taking the net from {inputs} "
+            f"to {', '.join(graph.outputs)}, without its data and loss layers"
+        )
+        for node in graph.nodes:
+            if node.op == "BatchNorm" and node.attrs["statistics"] == "batch":
+                warn(
+                    f"{node}: use_global_stats is false, so Caffe and irconv normalise by each "
+                    "batch's own statistics; a deploy net would usually set it to true"
+                )
+                break
+
+
+def _constant(site: Site, index: int) -> Tensor:
+    fillers, shape = site.spec.dummy_data_param.data_filler, declared_shape(site.layer, index)
+    if shape is None:
+        raise ModelError("it needs a shape")
+    check_size(shape)
+    value = fillers[for_top(fillers, site.layer, "fillers", index)].value if fillers else 0
+    return site.stored("value", np.full(shape, value, np.float32), "constant")
+
+
+def _custom(site: Site, function: LayerFunction) -> Tensor | Sequence[Tensor]:
+    def weights(index: int, shape: Shape) -> Tensor:
+        require(
+            index == site.taken, f"blob {site.taken} is next, and its function asks for {index}"
+        )
+        return site.kernel(tuple(map(int, shape)), None, f"blob{index}")
+
+    layer = CustomLayer(site.layer.origin, site.bottoms, as_mapping(site.layer.fields), weights)
+    try:
+        result = function(site.shop.builder, layer)
+    except ModelError:
+        raise
+    except Exception as fault:  # the user's own code can raise anything
+        raise ModelError(f"its function raised {fault!r}") from fault
+    tops = result if isinstance(result, list | tuple) else [result]
+    require(all(isinstance(top, Tensor) for top in tops), "its function must return tensors")
+    return result

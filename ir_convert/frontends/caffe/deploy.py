@@ -1,0 +1,191 @@
+"""The net that inference runs: the layers of the TEST phase, less whatever only training needs."""
+
+from dataclasses import dataclass, replace
+
+from ir_convert.errors import ModelError
+from ir_convert.frontends import ReadOptions
+from ir_convert.frontends.caffe.net import Layer, Net
+from ir_convert.frontends.caffe.roles import Role, role
+from ir_convert.frontends.caffe.wiring import Step, Value, Wiring
+from ir_convert.names import UniqueNames
+from ir_convert.schema import caffe
+
+# How many of a loss's first bottoms the net predicts, where that is not one.
+_PREDICTIONS = {"ContrastiveLoss": 2, "MultiBoxLoss": 3, "TripletLoss": 3}
+
+
+@dataclass
+class Plan:
+    layers: list[Layer]
+    """Every layer of the phase, needed or not."""
+    wiring: Wiring
+    steps: list[Step]
+    """What to build, in order."""
+    inputs: list[Value]
+    outputs: list[Value]
+    names: UniqueNames
+    is_derived: bool
+    """Whether the net was written for training."""
+
+
+def _meets(rule: caffe.NetStateRule, state: caffe.NetState) -> bool:
+    return (
+        (not rule.HasField("phase") or rule.phase == state.phase)
+        and (not rule.HasField("min_level") or state.level >= rule.min_level)
+        and (not rule.HasField("max_level") or state.level <= rule.max_level)
+        and set(rule.stage) <= set(state.stage)
+        and set(rule.not_stage).isdisjoint(state.stage)
+    )
+
+
+def _is_active(layer: Layer, state: caffe.NetState) -> bool:
+    spec = layer.spec
+    if spec.include and spec.exclude:
+        raise ModelError(f"{layer.origin}: it has both include and exclude rules")
+    if spec.include:
+        return any(_meets(rule, state) for rule in spec.include)
+    return not any(_meets(rule, state) for rule in spec.exclude)
+
+
+def _edited(layer: Layer) -> Layer:
+    spec = caffe.LayerParameter()
+    spec.CopyFrom(layer.spec)
+    return replace(layer, spec=spec)
+
+
+def _from_snapshot(layer: Layer) -> Layer:
+    """A layer that Caffe saved while training, as it would be for testing."""
+    layer = _edited(layer)
+    layer.spec.ClearField("phase")
+    is_for_training = not _is_active(layer, caffe.NetState(phase=caffe.TEST))
+    if is_for_training and not layer.spec.batch_norm_param.use_global_stats:
+        layer.spec.batch_norm_param.ClearField("use_global_stats")
+    return layer
+
+
+def _test_layers(net: Net, options: ReadOptions) -> list[Layer]:
+    state = caffe.NetState(level=net.header.state.level, stage=net.header.state.stage)
+    if net.is_foreign_binary:
+        # Caffe saves only the layers of the phase it was in: their twins for testing are lost.
+        rules = (rule for layer in net.layers for rule in layer.spec.include)
+        if not any(rule.HasField("phase") and rule.phase == caffe.TEST for rule in rules):
+            return [_from_snapshot(layer) for layer in net.layers]
+    active = {layer for layer in net.layers if _is_active(layer, state)}
+    missing = {blob for layer in active for blob in layer.spec.bottom}
+    missing -= {top for layer in active for top in layer.spec.top if top not in layer.spec.bottom}
+    for layer in net.layers:  # a net written only for training has no source of test data
+        tops = set(layer.spec.top)
+        if layer not in active and role(layer, options) is Role.DATA and tops & missing:
+            layer.spec.top[:] = [top for top in layer.spec.top if top in missing]
+            active.add(layer)
+            missing -= tops
+    return [layer for layer in net.layers if layer in active]
+
+
+def _with_probabilities(layers: list[Layer], options: ReadOptions) -> list[Layer]:
+    """Each SoftmaxWithLoss as a Softmax, unless the net already has one of the same scores."""
+    losses = [x for x in layers if x.spec.type == "SoftmaxWithLoss" and x.spec.bottom]
+    done = {blob for x in layers if x.spec.type == "Softmax" for blob in x.spec.bottom}
+    names = UniqueNames(top for layer in layers for top in layer.spec.top)
+    softmaxes = {}
+    for loss in losses:
+        scores = loss.spec.bottom[0]
+        asked = [top for top in loss.spec.top if top in (options.outputs or ())]
+        is_read = any(top in x.spec.bottom for top in loss.spec.top for x in layers)
+        if role(loss, options) is Role.JUDGE and not is_read and (asked or scores not in done):
+            done.add(scores)
+            top = asked[0] if asked else names.claim(f"{scores}/prob" if losses[1:] else "prob")
+            spec = caffe.LayerParameter(name=top, type="Softmax", bottom=[scores], top=[top])
+            spec.softmax_param.CopyFrom(loss.spec.softmax_param)
+            softmaxes[loss] = Layer(spec, replace(loss.origin, layer=top, type="Softmax"))
+    return [softmaxes.get(layer, layer) for layer in layers]
+
+
+def _is_constant(layer: Layer) -> bool:
+    fillers = layer.spec.dummy_data_param.data_filler
+    return layer.spec.type == "DummyData" and all(x.type == "constant" for x in fillers)
+
+
+def plan_net(net: Net, options: ReadOptions) -> Plan:
+    tested = _test_layers(net, options)
+    layers = _with_probabilities(tested, options)
+    wiring = Wiring(layers, options.outputs or ())
+    roles = {step: role(step.layer, options) for step in wiring.steps}
+    sources = [step for step in wiring.steps if roles[step] in (Role.INPUT, Role.DATA)]
+    # Constant DummyData is a constant, unless nothing else feeds the net: then it stands for data.
+    sources = [step for step in sources if not _is_constant(step.layer)] or sources[:1]
+    inputs = [value for step in sources for value in step.tops]
+    names = wiring.name_values(inputs)
+    is_derived = any(role(layer, options) is Role.JUDGE for layer in tested) or any(
+        roles[step] is Role.DATA for step in sources
+    )
+    outputs = _asked_for(wiring, options) or _results(wiring, roles, set(sources))
+    if is_derived or _asked_for(wiring, options):
+        steps = wiring.needed_by(outputs)
+    else:
+        steps = [step for step in wiring.steps if roles[step] is not Role.SINK]
+    read = {*outputs, *(value for step in steps for value in step.bottoms)}
+    inputs = [value for value in inputs if value in read or _is_declared(value)]
+    steps = [step for step in steps if step not in set(sources)]
+    return Plan(layers, wiring, steps, inputs, outputs, names, is_derived)
+
+
+def _is_declared(value: Value) -> bool:
+    return bool(value.writer.layer.spec.input_param.shape)
+
+
+def _asked_for(wiring: Wiring, options: ReadOptions) -> list[Value]:
+    """The values that `outputs` names; none if one of them is no top, such as a weight."""
+    values = {value.name: value for step in wiring.steps for value in step.tops}
+    for name in options.outputs or ():
+        if name in wiring.blobs and (last := wiring.blobs[name]).name != name:
+            fault = f"the input {name!r} is rewritten in place: ask for its result as {last.name!r}"
+            raise ModelError(fault)
+        if name not in values:
+            return []
+    return [values[name] for name in options.outputs or ()]
+
+
+def _results(wiring: Wiring, roles: dict[Step, Role], sources: set[Step]) -> list[Value]:
+    """The computed blobs that nothing reads, and those that are read only to be judged."""
+    fed, judged = set(sources), set()  # steps that only pass data on, and that follow a loss
+    predictions: set[Value] = set()
+    for step in wiring.steps:
+        writers = [value.writer for value in step.bottoms]
+        if roles[step] is Role.JUDGE or judged.intersection(writers):
+            judged.add(step)
+        if step.layer.spec.type == "Split" and fed.issuperset(writers):
+            fed.add(step)
+        if roles[step] is Role.JUDGE:
+            computed = [value for value in step.bottoms if value.writer not in fed]
+            predictions.update(computed[: _PREDICTIONS.get(step.layer.spec.type, 1)])
+
+    def unsplit(value: Value) -> Value:
+        while value.writer.layer.spec.type == "Split" and value.writer.bottoms:
+            value = value.writer.bottoms[0]
+        return value
+
+    def is_computing(step: Step) -> bool:
+        return roles[step] is Role.COMPUTE and step not in judged and step not in fed
+
+    last = [value for value in wiring.blobs.values() if is_computing(value.writer)]
+    unread = [value for value in last if not value.readers]
+    used = {
+        unsplit(value)
+        for step in wiring.steps
+        if is_computing(step) and step.layer.spec.type != "Split"
+        for value in step.bottoms
+    }
+    results = {*unread, *({unsplit(value) for value in predictions} - used)}
+    ordered = [
+        value
+        for step in wiring.steps
+        for value in step.tops
+        if value in results and is_computing(step)
+    ]
+    silenced = [value for value in last if not any(map(is_computing, value.readers))]
+    return (
+        ordered
+        or silenced
+        or [x for x in wiring.blobs.values() if x.writer in fed and not x.readers]
+    )
