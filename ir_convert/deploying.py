@@ -4,23 +4,23 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal, get_args
 
-from numpy.typing import ArrayLike
-
+from ir_convert.backend import find_backend
 from ir_convert.draft import Draft, Tensor
-from ir_convert.errors import ModelError, located, require
+from ir_convert.errors import ModelError, require, warn
 from ir_convert.files import StrPath
 from ir_convert.graph import Graph
 from ir_convert.passes import detections
 from ir_convert.passes.cut import prune
+from ir_convert.passes.free_size import with_free_size
+from ir_convert.passes.legalize import legalize
 from ir_convert.passes.measure import length
 from ir_convert.passes.preprocess import preprocessed
 from ir_convert.passes.rename import renamed_away
 from ir_convert.passes.replay import Replay
-from ir_convert.passes.resize import with_inputs
-from ir_convert.shapes import Free, is_free
-from ir_convert.vision.heads import Selection, darknet_heads
+from ir_convert.shapes import Free, describe, is_free
+from ir_convert.vision.heads import Selection
 from ir_convert.vision.labels import with_labels
-from ir_convert.vision.preprocessing import Preprocessing, choose_fit, image_input, is_stated
+from ir_convert.vision.preprocessing import Mean, Preprocessing, choose_fit, image_input
 from ir_convert.vision.resizing import Resizing
 
 Boxes = Literal["decoded", "nms", "opencv"]
@@ -35,7 +35,7 @@ def deploy(
     nms: float | None = None,
     preprocess: bool = False,
     letterbox: bool | None = None,
-    mean: ArrayLike | None = None,
+    mean: Mean | None = None,
     scale: float | None = None,
     bgr: bool | None = None,
     free_size: bool | None = None,
@@ -76,19 +76,18 @@ def deploy(
     if boxes == "opencv":
         letterbox = bool(letterbox)  # OpenCV's scripts stretch, whatever the fork did
     if free_size:
-        model = _with_free_size(model)
+        model = with_free_size(model)
     elif free_size is None and boxes == "opencv" and not preprocess:
         model = _free_if_possible(model)
 
-    steps = None
-    asked = preprocess or any(value is not None for value in (mean, scale, bgr))
-    if asked or (is_stated(model) and _takes_images(model)):
+    try:
         steps = Preprocessing.of(model, letterbox=letterbox, mean=mean, scale=scale, bgr=bgr)
         model = replace(model, metadata={**model.metadata, "preprocess": steps.as_metadata()})
+    except ModelError:  # many models take no images, or do not say how
+        if preprocess or any(value is not None for value in (mean, scale, bgr)):
+            raise
     if not boxes and not preprocess:
         return model
-    if nms is not None and not darknet_heads(model):
-        model = detections.with_ssd_overlap(model, nms)
     selection = Selection.of(model, threshold, nms) if boxes == "nms" else None
     boxed = choose_fit(model, letterbox) == "letterbox" and boxes != "opencv"
     return _surrounded(model, steps if preprocess else None, boxes, selection, boxed)
@@ -139,24 +138,13 @@ def _shares(image: Tensor, size: tuple[Tensor, Tensor]) -> detections.Shares:
         return (height / net[0]).reshape(-1, 1), (width / net[1]).reshape(-1, 1)
 
 
-def _takes_images(model: Graph) -> bool:
-    shapes = list(model.inputs.values())
-    is_plain = len(shapes) == 1 and not model.metadata.get("deployed")
-    return is_plain and len(shapes[0]) == 4 and shapes[0][1] in (1, 3, 4)
-
-
-def _with_free_size(model: Graph) -> Graph:
-    images = {name: shape for name, shape in model.inputs.items() if len(shape) == 4}
-    with located("the model cannot have a free height and width"):
-        require(images, "no input is a batch of images")
-        require(not model.metadata.get("fixed_size"), "its size is built into it")
-        # A fully connected layer accepts a size that is merely called free, but not another.
-        with_inputs(model, {k: (*v[:2], v[2] * 2, v[3] * 2) for k, v in images.items()})
-        return with_inputs(model, {k: (*v[:2], Free(v[2]), Free(v[3])) for k, v in images.items()})
-
-
 def _free_if_possible(model: Graph) -> Graph:
+    """Scripts for OpenCV feed a darknet model any size they like, whatever its cfg says."""
     try:
-        return _with_free_size(model)
+        free = with_free_size(model)
+        if table := find_backend("onnx").table:
+            legalize(free, table.supports)
     except ModelError:
+        warn(f"the model takes only {describe(model.inputs[image_input(model)][2:])} images")
         return model
+    return free

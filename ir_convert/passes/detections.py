@@ -1,8 +1,5 @@
 """End a detector's graph in boxes: all of them, those that survive NMS, or OpenCV's rows."""
 
-from collections.abc import Mapping
-from dataclasses import replace
-
 import numpy as np
 
 from ir_convert import ops
@@ -50,7 +47,10 @@ def best_boxes(
     """`detections`: a row of image, class, score, x, y, w and h for each box that is reported."""
     if not darknet_heads(replay.graph) and (ssd := ssd_output(replay.graph)):
         with replay.draft.layer("nms"):
-            return {"detections": _ssd_rows(replay.tensors[ssd.output], shares, selection)}
+            attrs = {**ssd.attrs, "overlap": selection.overlap or 1}
+            attrs["threshold"] = min(attrs["threshold"], selection.threshold)
+            rows = replay.draft.apply(ssd.op, replay.inputs(ssd), attrs)
+            return {"detections": _ssd_rows(rows, shares, selection)}
     boxes, scores = all_boxes(replay, image, shares, selection.threshold).values()
     with replay.draft.layer("nms"):
         kept = _kept(boxes.slice(2, 0, 2), boxes.slice(2, 2), scores, selection)
@@ -130,14 +130,3 @@ def _ssd_rows(output: Tensor, shares: Shares | None, selection: Selection) -> Te
             centres, sizes, ops.gather(by_image, rows.slice(1, 0, 1).reshape(-1))
         )
     return ops.concat(rows.slice(1, 0, 3), centres, sizes, axis=1)
-
-
-def with_ssd_overlap(model: Graph, overlap: float) -> Graph:
-    """The model with another NMS threshold in its DetectionOutput."""
-    ssd = ssd_output(model)
-
-    def changed(node: Node) -> Mapping[str, object]:
-        ours = ssd and node.origin is ssd.origin and "overlap" in node.attrs
-        return {**node.attrs, "overlap": overlap or 1.0} if ours else node.attrs
-
-    return replace(model, nodes=tuple(replace(node, attrs=changed(node)) for node in model.nodes))

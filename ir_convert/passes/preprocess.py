@@ -4,6 +4,7 @@ import numpy as np
 
 from ir_convert import ops
 from ir_convert.draft import Tensor
+from ir_convert.errors import require
 from ir_convert.passes.measure import length
 from ir_convert.vision.preprocessing import MARGIN, Preprocessing
 from ir_convert.vision.resizing import Taps
@@ -11,6 +12,10 @@ from ir_convert.vision.resizing import Taps
 
 def preprocessed(pixels: Tensor, steps: Preprocessing, *, resize: bool) -> Tensor:
     """The network's input, from (images, height, width, channels) pixels of 0 to 255."""
+    require(
+        resize or steps.mean.shape[1:] == (1, 1),
+        "a mean image fits one size only: give one mean for each channel (mean=, --mean)",
+    )
     x = (_resized(pixels, steps) if resize else pixels).transpose(0, 3, 1, 2)
     if steps.bgr:
         x = ops.gather(x, x.constant(steps.channel_order), axis=1)

@@ -23,11 +23,8 @@ def darknet_heads(model: Graph) -> list[Node]:
 
 def ssd_output(model: Graph) -> Node | None:
     """The output of Caffe's DetectionOutput: rows of image, class, score and corners."""
-    for node in reversed(model.nodes):
-        kind = node.origin.type if node.origin else node.op
-        if node.output in model.outputs and kind.endswith("DetectionOutput"):
-            return node if node.shape[-1:] == (7,) else None
-    return None
+    outputs = (model.producers.get(name) for name in model.outputs)
+    return next((node for node in outputs if node and node.op == "DetectionOutput"), None)
 
 
 def is_detector(model: Graph) -> bool:
@@ -39,7 +36,7 @@ def class_count(model: Graph) -> int | None:
     if heads := darknet_heads(model):
         return int(max(head.attrs["classes"] for head in heads))
     if ssd := ssd_output(model):
-        return ssd.attrs.get("classes")
+        return int(ssd.attrs["classes"])
     shapes = list(model.outputs.values())
     return prod(shapes[0][1:]) if len(shapes) == 1 else None
 
@@ -60,7 +57,9 @@ class Selection:
             require(value is None or 0 <= value <= 1, f"{name} must be 0 to 1, not {value}")
         heads = darknet_heads(model)
         usual = cls(0.5, 0.45)
-        if heads and heads[-1].op == "GridDetection":
+        if not heads and (ssd := ssd_output(model)):
+            usual = cls(max(0.5, ssd.attrs["threshold"]), ssd.attrs["overlap"])
+        elif heads and heads[-1].op == "GridDetection":
             usual = cls(0.2, 0.4)
         elif heads and dialect_of(model) != "pjreddie":
             usual = cls(0.25, 0.45, _distance_power(heads[-1]))

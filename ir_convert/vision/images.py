@@ -50,7 +50,7 @@ def read_image(image: ImageLike, channels: int = 3, *, at_least: int | None = No
     Transparency is dropped, not blended, as in darknet and Caffe. A large JPEG file may be decoded
     smaller, which is quicker, as long as both sides keep `at_least` pixels.
     """
-    require(channels in _MODES, f"the model takes {channels} channels, and images have 1, 3 or 4")
+    require(channels in _MODES, f"an image has 1, 3 or 4 channels, not {channels}")
     if isinstance(image, str | os.PathLike):
         return _read_file(Path(image), channels, at_least)
     if isinstance(image, Image.Image):

@@ -19,7 +19,7 @@ from ir_convert.shapes import describe, is_free
 from ir_convert.vision.heads import dialect_of, is_detector
 from ir_convert.vision.images import ImageLike
 from ir_convert.vision.labels import label_of, with_labels
-from ir_convert.vision.preprocessing import Preprocessing
+from ir_convert.vision.preprocessing import Mean, Preprocessing
 
 
 class Box(NamedTuple):
@@ -83,7 +83,7 @@ class Detector(_Predictor):
         threshold: float | None = None,
         nms: float | None = None,
         letterbox: bool | None = None,
-        mean: ArrayLike | None = None,
+        mean: Mean | None = None,
         scale: float | None = None,
         bgr: bool | None = None,
         labels: StrPath | Sequence[str] | None = None,
@@ -133,7 +133,7 @@ class Classifier(_Predictor):
         model: Graph,
         *,
         letterbox: bool | None = None,
-        mean: ArrayLike | None = None,
+        mean: Mean | None = None,
         scale: float | None = None,
         bgr: bool | None = None,
         labels: StrPath | Sequence[str] | None = None,

@@ -1,14 +1,17 @@
 """What a model expects of its input: the resizing, the channel order, the mean and the scale."""
 
 import base64
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ir_convert.errors import ModelError, require
+from ir_convert.files import StrPath
 from ir_convert.frontends.darknet.cfg import Section
 from ir_convert.graph import Array, Graph
 from ir_convert.shapes import describe, pinned
@@ -18,6 +21,8 @@ from ir_convert.vision.resizing import Fit, Resizing
 if TYPE_CHECKING:
     from ir_convert.vision.images import ImageLike
 
+Mean = ArrayLike | StrPath
+"""One value, one for each channel, a mean image, or a .binaryproto or .npy file of those."""
 MARGIN = 127.5
 """The grey of a letterbox."""
 
@@ -40,12 +45,15 @@ class Preprocessing:
         model: Graph,
         *,
         letterbox: bool | None = None,
-        mean: ArrayLike | None = None,
+        mean: Mean | None = None,
         scale: float | None = None,
         bgr: bool | None = None,
     ) -> "Preprocessing":
         """What the model's own framework does, except where an argument says otherwise."""
         channels, height, width = pinned(model.inputs[image_input(model)][1:])
+        require(
+            channels in (1, 3, 4), f"the model takes {channels} channels, and images have 1, 3 or 4"
+        )
         known = _stated(model)
         if known is None and mean is None and scale is None:
             raise ModelError(
@@ -134,30 +142,40 @@ def choose_fit(model: Graph, letterbox: bool | None) -> Fit:
     return "letterbox" if boxed else plain
 
 
-def is_stated(model: Graph) -> bool:
-    """Whether the model's files say how it wants its pixels."""
-    return _stated(model) is not None
-
-
 def _stated(model: Graph) -> Mapping[str, Any] | None:
     stated = model.metadata.get("preprocess", {"scale": 1 / 255} if dialect_of(model) else None)
-    valid = stated is None or (
+    if stated is None or (
         isinstance(stated, dict) and isinstance(stated.get("scale", 1), int | float)
-    )
-    require(valid, "the model's preprocess metadata is damaged")
-    return stated  # type: ignore[no-any-return]
+    ):
+        return stated
+    raise ModelError("the model's preprocess metadata is damaged")
 
 
 def _stated_mean(known: Mapping[str, Any]) -> Any:
     if not (image := known.get("mean_image")):
-        return known.get("mean") or 0
+        fault = "the model needs its mean file, or a mean for each channel (mean=, --mean)"
+        require(known.get("mean", 0) is not None, fault)
+        return known.get("mean", 0)
     try:
         return np.frombuffer(base64.b64decode(image["data"]), "<f4").reshape(image["shape"][-3:])
     except (KeyError, TypeError, ValueError):
         raise ModelError("the mean image in the model's metadata is damaged") from None
 
 
-def _means(mean: ArrayLike, channels: int) -> Array:
+def _read_mean(path: Path) -> Any:
+    if path.suffix.lower() == ".npy":
+        from ir_convert.arrays import read_arrays
+
+        return read_arrays(path)
+    from ir_convert.frontends.caffe.preprocess import read_mean
+
+    blob = read_mean(path)
+    return blob.values().reshape(blob.shape)
+
+
+def _means(mean: Mean, channels: int) -> Array:
+    if isinstance(mean, str | os.PathLike):
+        mean = _read_mean(Path(mean))
     try:
         means = np.asarray(mean, np.float32)
     except (TypeError, ValueError):

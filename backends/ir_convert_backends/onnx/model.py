@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +50,9 @@ def write_model(graph: Graph, path: Path, opset: int, float16: bool) -> None:
     ).SerializeToString()
     inputs, outputs = _interface(graph)
     nodes = [_node(node) for node in out.nodes]
+    deployed = graph.metadata.get("deployed")
+    if isinstance(deployed, dict) and deployed.get("boxes") == "opencv":
+        _name_for_old_scripts(nodes, graph)
     name = str(graph.metadata.get("name") or "model")
     structure = helper.make_graph(nodes, name, inputs, outputs).SerializeToString()
 
@@ -64,6 +68,17 @@ def write_model(graph: Graph, path: Path, opset: int, float16: bool) -> None:
 def _node(node: OnnxNode) -> onnx.NodeProto:
     attrs = {name: _attribute(value) for name, value in node.attrs.items()}
     return helper.make_node(node.op, node.inputs, node.outputs, node.outputs[0], **attrs)
+
+
+def _name_for_old_scripts(nodes: list[onnx.NodeProto], graph: Graph) -> None:
+    """Name the node before each output's own after that output.
+
+    Scripts ask OpenCV for `getLayerNames()[i - 1] for i in getUnconnectedOutLayers()`. OpenCV 5
+    counts those layers from 0, where 4 counted from 1.
+    """
+    for before, node in pairwise(nodes):
+        if node.output[0] in graph.outputs:
+            before.name, node.name = node.name, ""
 
 
 def _attribute(value: Any) -> Any:

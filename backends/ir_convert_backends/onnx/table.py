@@ -1,6 +1,7 @@
 """How each op is said in ONNX."""
 
 from collections.abc import Callable
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ def _renamed(
 
 for _op in (
     *("Abs", "Add", "Div", "Exp", "Floor", "Identity", "Log", "MatMul", "Max", "Min", "Mul"),
-    *("Pow", "Relu", "Sigmoid", "Softplus", "Sqrt", "Sub", "Tanh"),
+    *("Pow", "Relu", "Sigmoid", "Sqrt", "Sub", "Tanh"),
 ):
     _renamed(_op)
 _renamed("Concat", axis="axis")
@@ -124,6 +125,16 @@ def clip(out: Emitter, node: Node) -> None:
     )
 
 
+@TABLE.register("Softplus")
+def softplus(out: Emitter, node: Node) -> None:
+    """OpenCV's overflows past 88. That does no harm in Mish, which runtimes know by its shape."""
+    (x,), reader = node.inputs, out.graph.sole_reader(node.output)
+    if reader and reader.op == "Tanh":
+        out.result("Softplus", x)
+    else:
+        out.result("Max", out.emit("Softplus", out.emit("Min", x, out.constant(20))), x)
+
+
 @TABLE.register("Greater")
 def greater(out: Emitter, node: Node) -> None:
     out.cast_result(out.emit("Greater", *node.inputs), BOOL)
@@ -154,6 +165,17 @@ def reshape_like(out: Emitter, node: Node) -> None:
     out.result("Reshape", node.inputs[0], out.emit("Shape", node.inputs[1]))
 
 
+@TABLE.register("Reorg", when=lambda call: is_free(*call.shape[2:]))
+def reorg(out: Emitter, node: Node) -> None:
+    """Each Reshape changes one free side. OpenCV mistakes a shape that is computed at run time."""
+    block, (x,), channels = node.attrs["block"], node.inputs, node.input_shape[1]
+    x = out.emit("Reshape", x, out.integers(0, channels // block, -1, 0))
+    x = out.emit("Reshape", x, out.integers(0, channels // block**2, 0, -1))
+    x = out.emit("SpaceToDepth", x, blocksize=block)
+    x = out.emit("Reshape", x, out.integers(0, channels * block, -1, 0))
+    out.result("Reshape", x, out.integers(0, channels * block**2, 0, -1))
+
+
 @TABLE.register("Slice")
 def take_slice(out: Emitter, node: Node) -> None:
     axis, start, stop, step = (node.attrs[key] for key in ("axis", "start", "stop", "step"))
@@ -162,6 +184,22 @@ def take_slice(out: Emitter, node: Node) -> None:
         start, stop, _ = slice(start, stop).indices(size)
     bounds = start, min(stop, 2**31 - 1), axis % len(node.shape), step
     out.result("Slice", *node.inputs, *map(out.integers, bounds))
+
+
+@TABLE.register("Pad", when=lambda call: len(call.shape) > 5 and not is_free(*call.shape[1:]))
+def pad_by_axis(out: Emitter, node: Node) -> None:
+    """OpenCV pads at most five axes, so each in turn is made the third of four."""
+    (x,), shape = node.inputs, list(node.input_shape)
+    value = out.constant(node.attrs["value"])
+    for axis in range(len(shape)):
+        before, after = node.attrs["pads"][axis :: len(shape)]
+        if before or after:
+            around = (-1, shape[axis]) if axis else (1, -1)
+            view = out.integers(1, *around, prod(shape[axis + 1 :]))
+            pads = out.integers(0, 0, before, 0, 0, 0, after, 0)
+            x = out.emit("Pad", out.emit("Reshape", x, view), pads, value)
+            shape[axis] += before + after
+    out.result("Reshape", x, out.integers(-1, *shape[1:]))
 
 
 @TABLE.register("Pad")
