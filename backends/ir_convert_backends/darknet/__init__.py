@@ -8,7 +8,7 @@ from ir_convert.graph import Graph
 from ir_convert_backends.darknet.derive import derive
 from ir_convert_backends.darknet.plan import write_trees
 from ir_convert_backends.darknet.restore import restore
-from ir_convert_backends.darknet.running import in_darknet
+from ir_convert_backends.darknet.running import in_darknet, in_engine
 
 
 def write(graph: Graph, path: Path, *, dialect: str | None = None) -> None:
@@ -22,4 +22,6 @@ def write(graph: Graph, path: Path, *, dialect: str | None = None) -> None:
     (restore(graph, path, trees, asked) or derive(graph, trees, asked)).write(path)
 
 
-BACKEND = Backend(suffixes=(".cfg", ".weights"), write=write, open=in_darknet, runtime="darknet")
+BACKEND = Backend(
+    suffixes=(".cfg", ".weights"), write=write, open=in_darknet, runtime="darknet", reread=in_engine
+)
