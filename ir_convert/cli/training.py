@@ -1,0 +1,117 @@
+"""What `irconv train` does, from its options to its last line."""
+
+import signal
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ir_convert.cli.scores import print_evaluation
+from ir_convert.errors import ModelWarning, located
+from ir_convert.graph import Graph
+from ir_convert.loading import load
+from ir_convert.training import distributed, starting
+from ir_convert.training.data.dataset import Dataset, open_dataset
+from ir_convert.training.data.layout import Layout
+from ir_convert.training.data.recipe import read_recipe
+from ir_convert.training.evaluate import evaluate_classifier, evaluate_detector
+from ir_convert.training.loop import Run, deferred_signals
+from ir_convert.training.results import Results
+from ir_convert.training.trainer import Trainer
+from ir_convert.vision.heads import is_detector
+
+_SETTINGS = ("max_batches", "batch", "subdivisions", "learning_rate", "seed")
+
+
+@dataclass
+class Job:
+    """The command's arguments and options."""
+
+    data: str
+    cfg: str
+    weights: str | None
+    output: str | None
+    resume: bool
+    overwrite: bool
+    clear: bool
+    max_batches: int | None
+    batch: int | None
+    subdivisions: int | None
+    learning_rate: float | None
+    seed: int | None
+    dialect: str | None
+    save_every: int
+    cache: int
+    workers: int | None
+    threads: int | None
+    device: str | None
+    mixed_precision: bool
+    rank: int = 0
+
+    def run(self) -> None:
+        with distributed.join(self.device) as group:
+            self.rank = group.rank
+            if group.rank:
+                warnings.simplefilter("ignore", ModelWarning)
+            layout = Layout.read(Path(self.data))
+            results = Results(Path(self.output or layout.backup_folder()), Path(self.cfg).stem)
+            model, trainer = self._trainer(layout, results, group)
+            with located(self.cfg):
+                recipe = read_recipe(model)
+            room = self.cache << 20
+            train = open_dataset(layout, "train", model, detail=recipe.detail, cache_bytes=room)
+            has_valid = layout.has("valid") and not group.rank
+            valid = open_dataset(layout, "valid", model) if has_valid else None
+            self._announce(trainer, train, str(recipe), model.metadata["darknet"]["dialect"])
+            group.gather(0)  # every rank has looked at the folder before rank 0 changes it
+            run = Run(trainer, model, train, recipe, results)
+            with deferred_signals() as stop:
+                finished = run.train(stop, save_every=self.save_every, workers=self.workers)
+        if not finished:
+            saved = f"stopped after batch {trainer.iteration:,}, and saved {results.checkpoint}"
+            self._say(f"{saved}: run this again with --resume to go on")
+            raise SystemExit(128 + (stop.signal or signal.SIGINT))
+        if not self.rank:
+            click.echo(f"wrote {results.model('final')}, with its .cfg and .names")
+        if valid:
+            evaluate = evaluate_detector if is_detector(model) else evaluate_classifier
+            print_evaluation(evaluate(run.model, valid, threads=self.threads, device=self.device))
+
+    def _trainer(
+        self, layout: Layout, results: Results, group: distributed.Group
+    ) -> tuple[Graph, Trainer]:
+        resuming = self.resume and results.checkpoint.exists()
+        files = [Path(x) for x in (self.cfg, None if resuming else self.weights) if x]
+        inputs = [*files, *filter(None, map(layout.names_file, ("names", "labels")))]
+        results.check(inputs, may_replace=resuming or self.overwrite)
+
+        def load_model(**arguments: Any) -> Graph:
+            return load(*files, **{"dialect": self.dialect} | arguments)
+
+        given = {key: value for key in _SETTINGS if (value := getattr(self, key)) is not None}
+        engine = {
+            "backend": "torch" if self.device else "numpy",
+            "device": self.device,
+            "threads": self.threads,
+            "mixed_precision": self.mixed_precision,
+            "group": group,
+        }
+        if resuming:
+            return starting.resume(results.checkpoint, load_model, given, engine, self._say)
+        return starting.start(load_model, given, engine, self._say, clear=self.clear)
+
+    def _announce(self, trainer: Trainer, train: Dataset, augmentation: str, dialect: str) -> None:
+        settings = trainer.settings
+        batch = settings.mini_batch * settings.subdivisions
+        epochs = settings.max_batches * batch / len(train)
+        self._say(
+            f"{len(train):,} images in {len(train.names):,} classes; {settings.max_batches:,} "
+            f"batches of {batch} ({epochs:,.1f} epochs), by the rules of {dialect}'s darknet"
+        )
+        self._say(f"augmentation: {augmentation}")
+
+    def _say(self, message: str) -> None:
+        if not self.rank:
+            click.echo(message, err=True)

@@ -1,0 +1,1 @@
+"""Datasets in darknet's files or in folders: finding, checking, augmenting and loading them."""

@@ -1,0 +1,206 @@
+"""The augmentation that a cfg asks for, with darknet's defaults."""
+
+from dataclasses import dataclass, fields
+from math import ceil
+from operator import sub
+from random import Random
+from typing import Literal
+
+from ir_convert.errors import located, require, warn
+from ir_convert.frontends.darknet.cfg import Section
+from ir_convert.frontends.darknet.dialect import PJREDDIE
+from ir_convert.frontends.darknet.heads import DETECTORS
+from ir_convert.graph import Graph
+from ir_convert.training.data.chance import below, factor
+from ir_convert.training.settings import dialect_of, net_section
+
+Mix = Literal["mixup", "cutmix", "mosaic"]
+Size = tuple[int, int]
+
+_MIXES: dict[int, tuple[Mix, ...]] = {
+    0: (),
+    1: ("mixup",),
+    2: ("cutmix",),
+    3: ("mosaic",),
+    4: ("cutmix", "mosaic"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """Fields with a default are named after the cfg's keys, and that default turns them off."""
+
+    shape: tuple[int, ...]
+    """The input's channels, height and width."""
+    pjreddie: bool
+    """Whether to follow that fork where the two differ."""
+    flip: bool = False
+    hue: float = 0
+    saturation: float = 1
+    exposure: float = 1
+    blur: int = 0
+    mix: tuple[Mix, ...] = ()
+    random: float = 0
+
+    @property
+    def largest_size(self) -> Size:
+        """The largest height and width that `random` gives the input."""
+        return self.shape[1], self.shape[2]
+
+    @property
+    def detail(self) -> int:
+        """The most pixels that an image's shorter side can have use for."""
+        return max(self.largest_size)
+
+    def __str__(self) -> str:
+        values = {x.name: getattr(self, x.name) for x in fields(self) if _is_on(self, x.name)}
+        words = [*self.mix] + [
+            key if value is True else f"{key}={value:g}"
+            for key, value in values.items()
+            if key != "mix"
+        ]
+        return ", ".join(words) or "none"
+
+
+def _is_on(recipe: Recipe, key: str) -> bool:
+    return hasattr(type(recipe), key) and getattr(recipe, key) != getattr(type(recipe), key)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassifierRecipe(Recipe):
+    min_ratio: float = 1
+    max_ratio: float = 1
+    angle: float = 0
+    aspect: float = 1
+    label_smooth_eps: float = 0
+
+    @property
+    def largest_size(self) -> Size:
+        return (448, 448) if self.random else super().largest_size
+
+    @property
+    def detail(self) -> int:
+        return ceil(super().detail * max(self.min_ratio, self.max_ratio, 1))
+
+    def size_at(self, update: int, updates: int, seed: int) -> Size:
+        """The input's height and width, once `update` of all the `updates` are done."""
+        if not self.random:
+            return self.largest_size
+        side = 128 + 32 * below(11, Random(f"{seed} size {update // 40}"))
+        return side, side
+
+
+@dataclass(frozen=True, kw_only=True)
+class DetectorRecipe(Recipe):
+    max_boxes: int
+    resize_step: int
+    jitter: float = 0
+    resize: float = 1
+    letter_box: bool = False
+    gaussian_noise: int = 0
+
+    @property
+    def largest_size(self) -> Size:
+        if not self.random:
+            return super().largest_size
+        return (608, 608) if self.pjreddie else self._scaled(max(self._spread, 1 / self._spread))
+
+    def size_at(self, update: int, updates: int, seed: int) -> Size:
+        """`random` picks a size every ten updates, and ends on the largest."""
+        start, ending = update - update % 10, 200 if self.pjreddie else 100
+        # AlexeyAB's fork also starts on it, so that a lack of memory shows at once.
+        if not self.random or start > updates - ending or not (start or self.pjreddie):
+            return self.largest_size
+        random = Random(f"{seed} size {start}")
+        if self.pjreddie:
+            side = 320 + 32 * below(10, random)
+            return side, side
+        scale, declared = factor(self._spread, random), super().largest_size
+        size = self._scaled(scale)
+        return declared if scale < 1 and max(map(sub, size, declared)) > 0 else size
+
+    @property
+    def _spread(self) -> float:
+        return 1.4 if self.random == 1 else self.random
+
+    def _scaled(self, scale: float) -> Size:
+        step = self.resize_step
+        height, width = (int(scale * side / step + 1.5) * step for side in self.shape[1:])
+        return height, width
+
+
+def read_recipe(model: Graph) -> ClassifierRecipe | DetectorRecipe:
+    net, pjreddie = net_section(model), dialect_of(model) is PJREDDIE
+    shape = next(iter(model.inputs.values()))[1:]
+    heads = [x.origin for x in model.nodes if x.origin and x.origin.type in DETECTORS]
+    with located("[net]"):
+        require(len(shape) == 3, "training on images needs channels, height and width")
+        require(shape[0] in (1, 3), f"images have 1 or 3 channels, and this input has {shape[0]}")
+        common = Recipe(
+            shape=shape,
+            pjreddie=pjreddie,
+            flip=net.integer("flip", 1) != 0,
+            hue=_within(net, "hue", 0, -1, 1),
+            saturation=_factor(net, "saturation"),
+            exposure=_factor(net, "exposure"),
+            blur=int(_within(net, "blur", 0, 0, 1000)),
+            mix=_mix(net),
+        )
+        if not heads:
+            return _for_classifier(common, net)
+        _ignore(net, "detector", angle=0, aspect=1, cutmix=0, label_smooth_eps=0, random=0)
+        settings = vars(common) | {
+            "mix": tuple(kind for kind in common.mix if kind != "cutmix"),
+            "resize_step": int(_within(net, "resize_step", 32, 1, 1024)),
+            "letter_box": net.flag("letter_box"),
+            "gaussian_noise": max(0, min(net.integer("gaussian_noise", 0), 127)),
+        }
+    with located(heads[-1]):  # darknet takes these from the last head alone
+        head = Section.of(heads[-1])
+        usual_boxes = (30 if head.type == "region" else 90) if pjreddie else 200
+        return DetectorRecipe(
+            **settings | {"random": head.real("random", 0) and _within(head, "random", 1, 0.1, 10)},
+            max_boxes=int(_within(head, "max", usual_boxes, 1, 100_000)),
+            jitter=_within(head, "jitter", 0.2, 0, 0.9),
+            resize=_factor(head, "resize"),
+        )
+
+
+def _for_classifier(common: Recipe, net: Section) -> ClassifierRecipe:
+    _ignore(net, "classifier", center=0, gaussian_noise=0, letter_box=0)
+    width, side = common.shape[2], max(common.shape[1:])
+
+    def ratio(end: str, default: int) -> float:
+        crop = _within(net, f"{end}_crop", default, 1, 100 * side)
+        return _within(net, f"{end}_ratio", crop / width, 0, 100 * side) * width / side
+
+    return ClassifierRecipe(
+        **vars(common) | {"random": float(net.flag("random"))},
+        min_ratio=ratio("min", width),
+        max_ratio=ratio("max", 2 * width),
+        angle=_within(net, "angle", 0, -360, 360),
+        aspect=_factor(net, "aspect"),
+        label_smooth_eps=_within(net, "label_smooth_eps", 0, 0, 1),
+    )
+
+
+def _mix(net: Section) -> tuple[Mix, ...]:
+    both: tuple[Mix, ...] = ("cutmix", "mosaic")
+    return tuple(filter(net.flag, both)) or _MIXES[int(_within(net, "mixup", 0, 0, 4))]
+
+
+def _within(section: Section, key: str, default: float, low: float, high: float) -> float:
+    value = section.real(key, default)
+    if not low <= value <= high:
+        raise section.fault(key, f"must be from {low:g} to {high:g}")
+    return value
+
+
+def _factor(section: Section, key: str) -> float:
+    return _within(section, key, 1, 0.01, 100)
+
+
+def _ignore(net: Section, task: str, **neutral: float) -> None:
+    for key, value in neutral.items():
+        if net.real(key, value) != value:
+            warn(f"[net] {key}={net.values[key][:40]} does nothing for a {task}, as in darknet")

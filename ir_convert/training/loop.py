@@ -1,0 +1,177 @@
+"""Feed a trainer until its schedule ends, saving and reporting on the way."""
+
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from tqdm import tqdm
+
+from ir_convert.errors import ModelError, warn
+from ir_convert.graph import Graph
+from ir_convert.training.data.background import ahead, loader_threads
+from ir_convert.training.data.batches import Batches
+from ir_convert.training.data.dataset import Dataset
+from ir_convert.training.data.recipe import ClassifierRecipe, DetectorRecipe
+from ir_convert.training.divergence import Diverged
+from ir_convert.training.report import Log, Row, chart
+from ir_convert.training.results import Results, write_text
+from ir_convert.training.trainer import Trainer
+
+_SECONDS_BETWEEN_SAVES = 600
+_SECONDS_BETWEEN_LINES = 30
+_SECONDS_TO_END_A_BATCH = 3
+
+
+@dataclass
+class Stop:
+    """A request to stop, which the loop honours once the weights are in a state to be saved."""
+
+    signal: int = 0
+    time: float = 0.0
+
+
+@contextmanager
+def deferred_signals() -> Iterator[Stop]:
+    """Note the first Ctrl-C or SIGTERM. Another Ctrl-C, a second or more later, interrupts."""
+    stop = Stop()
+
+    def note(number: int, _: object) -> None:
+        if not stop.signal:
+            stop.signal, stop.time = number, time.monotonic()
+        elif number == signal.SIGINT and time.monotonic() > stop.time + 1:  # torchrun repeats one
+            raise KeyboardInterrupt
+
+    may_listen = threading.current_thread() is threading.main_thread()
+    before = {n: signal.signal(n, note) for n in (signal.SIGINT, signal.SIGTERM) if may_listen}
+    try:
+        yield stop
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+class Run:
+    """A trainer with its data and its files. Every rank has one, and rank 0's alone writes."""
+
+    def __init__(
+        self,
+        trainer: Trainer,
+        source: Graph,
+        dataset: Dataset,
+        recipe: ClassifierRecipe | DetectorRecipe,
+        results: Results,
+    ) -> None:
+        self._trainer, self._source, self._results = trainer, source, results
+        self._names, self._fingerprint = dataset.names, dataset.fingerprint()
+        self._batches = Batches(dataset, recipe, trainer.settings)
+        self._steps: int = trainer.extra["steps"] if trainer.extra else 0
+        self._saved_batch = trainer.iteration if trainer.extra else None
+        self._log: Log | None = None
+        if trainer.extra and trainer.extra.get("dataset") != self._fingerprint:
+            warn("the dataset's images or labels have changed since the checkpoint")
+        if not trainer.group.rank:
+            if not trainer.extra:
+                results.clear()
+            self._log = Log(results.log, self._saved_batch)
+
+    @property
+    def model(self) -> Graph:
+        """The weights so far, under the [net] of the cfg as it is now."""
+        model, net = self._trainer.model, self._source.metadata["darknet"]["net"]
+        darknet = {**model.metadata["darknet"], "net": net}
+        return replace(model, metadata={**model.metadata, "darknet": darknet})
+
+    def train(self, stop: Stop, *, save_every: int = 100, workers: int | None = None) -> bool:
+        """Returns whether the schedule was finished. Either way the run has been saved."""
+        trainer = self._trainer
+        try:
+            self._feed(stop, save_every, workers or loader_threads())
+        except Diverged as fault:
+            self._draw()
+            kept = "No checkpoint had been written yet"
+            if self._saved_batch is not None:
+                kept = f"{self._results.checkpoint} holds batch {self._saved_batch:,}, for --resume"
+            raise ModelError(f"{fault}. {kept}") from None
+        finished = trainer.iteration >= trainer.settings.max_batches
+        self._save()
+        if finished and self._log:
+            self._results.write_model("final", self.model, self._names)
+        return finished
+
+    def _feed(self, stop: Stop, save_every: int, workers: int) -> None:
+        trainer, settings = self._trainer, self._trainer.settings
+        updates = range(trainer.iteration, settings.max_batches)
+        positions = (x * settings.subdivisions + place for x in updates for place in trainer.share)
+        loaded = ahead(self._batches, islice(positions, self._steps, None), workers)
+        saved_at = updated_at = time.monotonic()
+        with closing(loaded), closing(_Progress(updates, silent=not self._log)) as progress:
+            for images, truth in loaded:
+                trainer.step(images, truth)
+                self._steps, now = (self._steps + 1) % len(trainer.share), time.monotonic()
+                if self._steps:
+                    # Only whole batches can be resumed by several ranks, so they are preferred.
+                    is_overdue = stop.signal and now > stop.time + _SECONDS_TO_END_A_BATCH
+                    if is_overdue and trainer.group.size == 1:
+                        return
+                    continue
+                if self._log:
+                    loss, rate = trainer.batch_loss or 0.0, trainer.learning_rate
+                    row = self._log.add(
+                        trainer.iteration, trainer.seen, loss, rate, now - updated_at
+                    )
+                    progress.show(row)
+                updated_at = now
+                if trainer.group.any(bool(stop.signal)) or trainer.iteration == updates.stop:
+                    return
+                if not trainer.iteration % save_every or now > saved_at + _SECONDS_BETWEEN_SAVES:
+                    self._save()
+                    saved_at = time.monotonic()
+
+    def _save(self) -> None:
+        extra = {"steps": self._steps, "dataset": self._fingerprint}
+        self._trainer.save_checkpoint(self._results.checkpoint, extra)
+        self._saved_batch = self._trainer.iteration
+        if self._log:
+            self._results.write_model("last", self.model, self._names)
+            self._draw()
+
+    def _draw(self) -> None:
+        if self._log:
+            results, batches = self._results, self._trainer.settings.max_batches
+            write_text(results.chart, chart(self._log.rows, batches, results.name))
+
+
+class _Progress:
+    """A bar on a terminal. A file or a pipe gets the same as a line, now and then."""
+
+    def __init__(self, updates: range, *, silent: bool) -> None:
+        self._updates, self._started, self._shown = updates, time.monotonic(), -float("inf")
+        self._bar = tqdm(
+            total=updates.stop, initial=updates.start, unit="batch", disable=silent or None
+        )
+
+    def show(self, row: Row) -> None:
+        state, now = f"loss {row.average_loss:.4g}, rate {row.rate:.3g}", time.monotonic()
+        if not self._bar.disable:
+            self._bar.set_postfix_str(state, refresh=False)
+            self._bar.update()
+        elif now > self._shown + _SECONDS_BETWEEN_LINES or row.batch == self._updates.stop:
+            self._shown, updates = now, self._updates
+            meter = tqdm.format_meter(
+                row.batch,
+                updates.stop,
+                now - self._started,
+                ncols=0,
+                unit="batch",
+                postfix=state,
+                initial=updates.start,
+            )
+            print(meter, file=sys.stderr, flush=True)
+
+    def close(self) -> None:
+        self._bar.close()
