@@ -52,7 +52,15 @@ from ir_convert.ops.geometry import (
     tile,
     zoom,
 )
-from ir_convert.ops.heads import classifier, cost, gaussian_yolo, grid_detection, region, yolo
+from ir_convert.ops.heads import (
+    classifier,
+    cost,
+    detour,
+    gaussian_yolo,
+    grid_detection,
+    region,
+    yolo,
+)
 from ir_convert.ops.layout import (
     channel_shuffle,
     chunk,
@@ -107,6 +115,7 @@ __all__ = [
     "dense",
     "depth_to_space",
     "detection_output",
+    "detour",
     "div",
     "dropout",
     "elu",

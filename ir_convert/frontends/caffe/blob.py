@@ -1,16 +1,19 @@
 """One stored array of a caffemodel or a mean file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from math import prod
 
 import numpy as np
 
 from ir_convert.errors import require
+from ir_convert.files import raw_floats
 from ir_convert.frontends.caffe.wire import integers, scan
 from ir_convert.graph import Array
 from ir_convert.limits import MAX_RANK
-from ir_convert.shapes import Shape, describe
+from ir_convert.schema import caffe
+from ir_convert.shapes import Shape, check_size, describe
+from ir_convert.streaming import Pieces, nested
 
 _DATA, _SHAPE, _DOUBLE_DATA, _RAW_TYPE, _RAW_DATA = 5, 7, 8, 10, 12
 _LEGACY_SIZES = (1, 2, 3, 4)
@@ -51,6 +54,18 @@ class Blob:
             dtype, pieces = _RAW_TYPES[kind], parts[_RAW_DATA]
         return cls(shape, is_legacy, dtype, pieces)
 
+    def encode(self) -> Pieces:
+        """The BlobProto, with its shape as it was stored and its values as float32."""
+        header = caffe.BlobProto()
+        if self.is_legacy:
+            header.num, header.channels, header.height, header.width = self.shape
+        else:
+            header.shape.CopyFrom(caffe.BlobShape(dim=self.shape))
+        return [header.SerializeToString(), *nested(_DATA, [raw_floats(self.values())])]
+
+    def viewed_as(self, other: "Blob") -> "Blob":
+        return replace(self, shape=other.shape, is_legacy=other.is_legacy)
+
     def fits(self, shape: Shape) -> bool:
         if self.is_legacy:
             return self.shape == (1,) * (4 - len(shape)) + shape
@@ -58,9 +73,10 @@ class Blob:
 
     def values(self) -> Array:
         """The flat values: a view of the file, if that holds them as packed float32."""
+        check_size(self.shape)
         count = sum(map(len, self.pieces)) / np.dtype(self.dtype).itemsize
         require(
-            count == prod(self.shape) and min(self.shape, default=0) >= 0,
+            count == prod(self.shape),
             f"a stored blob of shape {describe(self.shape)} holds {count:,.0f} values",
         )
         data = self.pieces[0] if len(self.pieces) == 1 else b"".join(self.pieces)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from ir_convert.errors import ModelError
 from ir_convert.frontends import ReadOptions
 from ir_convert.frontends.caffe.net import Layer, Net
-from ir_convert.frontends.caffe.roles import Role, role
+from ir_convert.frontends.caffe.roles import Role, needs_weights, role
 from ir_convert.frontends.caffe.wiring import Step, Value, Wiring
 from ir_convert.names import UniqueNames
 from ir_convert.schema import caffe
@@ -72,30 +72,43 @@ def _test_layers(net: Net, options: ReadOptions) -> list[Layer]:
             return [_from_snapshot(layer) for layer in net.layers]
     active = {layer for layer in net.layers if _is_active(layer, state)}
     missing = {blob for layer in active for blob in layer.spec.bottom}
-    missing -= {top for layer in active for top in layer.spec.top if top not in layer.spec.bottom}
-    for layer in net.layers:  # a net written only for training has no source of test data
-        tops = set(layer.spec.top)
-        if layer not in active and role(layer, options) is Role.DATA and tops & missing:
-            layer.spec.top[:] = [top for top in layer.spec.top if top in missing]
-            active.add(layer)
-            missing -= tops
-    return [layer for layer in net.layers if layer in active]
+    missing -= {top for x in active for top in set(x.spec.top).difference(x.spec.bottom)}
+    layers = []
+    for layer in net.layers:
+        if layer in active:
+            layers.append(layer)
+        elif role(layer, options) is Role.DATA and missing.intersection(layer.spec.top):
+            # A net written only for training has no source of test data.
+            layers.append(_edited(layer))
+            layers[-1].spec.top[:] = [top for top in layer.spec.top if top in missing]
+            missing.difference_update(layer.spec.top)
+    return layers
 
 
 def _with_probabilities(layers: list[Layer], options: ReadOptions) -> list[Layer]:
     """Each SoftmaxWithLoss as a Softmax, unless the net already has one of the same scores."""
     losses = [x for x in layers if x.spec.type == "SoftmaxWithLoss" and x.spec.bottom]
-    done = {blob for x in layers if x.spec.type == "Softmax" for blob in x.spec.bottom}
+    read = {blob for layer in layers for blob in layer.spec.bottom}
+    copies = {
+        top: x.spec.bottom[:1] for x in layers if x.spec.type == "Split" for top in x.spec.top
+    }
+    done = {
+        source
+        for layer in layers
+        if layer.spec.type == "Softmax"
+        for blob in layer.spec.bottom
+        for source in copies.get(blob, [blob])
+    }
     names = UniqueNames(top for layer in layers for top in layer.spec.top)
     softmaxes = {}
     for loss in losses:
-        scores = loss.spec.bottom[0]
+        (scores,) = copies.get(loss.spec.bottom[0]) or loss.spec.bottom[:1]
         asked = [top for top in loss.spec.top if top in (options.outputs or ())]
-        is_read = any(top in x.spec.bottom for top in loss.spec.top for x in layers)
-        if role(loss, options) is Role.JUDGE and not is_read and (asked or scores not in done):
+        is_last = role(loss, options) is Role.JUDGE and read.isdisjoint(loss.spec.top)
+        if is_last and (asked or scores not in done):
             done.add(scores)
             top = asked[0] if asked else names.claim(f"{scores}/prob" if losses[1:] else "prob")
-            spec = caffe.LayerParameter(name=top, type="Softmax", bottom=[scores], top=[top])
+            spec = caffe.LayerParameter(type="Softmax", bottom=loss.spec.bottom[:1], top=[top])
             spec.softmax_param.CopyFrom(loss.spec.softmax_param)
             softmaxes[loss] = Layer(spec, replace(loss.origin, layer=top, type="Softmax"))
     return [softmaxes.get(layer, layer) for layer in layers]
@@ -119,19 +132,20 @@ def plan_net(net: Net, options: ReadOptions) -> Plan:
     is_derived = any(role(layer, options) is Role.JUDGE for layer in tested) or any(
         roles[step] is Role.DATA for step in sources
     )
-    outputs = _asked_for(wiring, options) or _results(wiring, roles, set(sources))
-    if is_derived or _asked_for(wiring, options):
+    asked, feeding = _asked_for(wiring, options), set(sources)
+    outputs = asked or _results(wiring, roles, feeding)
+    if is_derived or asked:
         steps = wiring.needed_by(outputs)
     else:
         steps = [step for step in wiring.steps if roles[step] is not Role.SINK]
     read = {*outputs, *(value for step in steps for value in step.bottoms)}
-    inputs = [value for value in inputs if value in read or _is_declared(value)]
-    steps = [step for step in steps if step not in set(sources)]
+    inputs = [
+        value
+        for value in inputs
+        if value in read or (value.writer.layer.spec.input_param.shape and not is_derived)
+    ]
+    steps = [step for step in steps if step not in feeding]
     return Plan(layers, wiring, steps, inputs, outputs, names, is_derived)
-
-
-def _is_declared(value: Value) -> bool:
-    return bool(value.writer.layer.spec.input_param.shape)
 
 
 def _asked_for(wiring: Wiring, options: ReadOptions) -> list[Value]:
@@ -147,45 +161,27 @@ def _asked_for(wiring: Wiring, options: ReadOptions) -> list[Value]:
 
 
 def _results(wiring: Wiring, roles: dict[Step, Role], sources: set[Step]) -> list[Value]:
-    """The computed blobs that nothing reads, and those that are read only to be judged."""
-    fed, judged = set(sources), set()  # steps that only pass data on, and that follow a loss
-    predictions: set[Value] = set()
+    """The computed blobs that nothing reads, or that are read only to be judged."""
+    judging = wiring.downstream(step for step in wiring.steps if roles[step] is Role.JUDGE)
+    computing = {step for step in wiring.steps if roles[step] is Role.COMPUTE} - judging
+    learnt = wiring.downstream(step for step in computing if needs_weights(step.layer))
+    originals: dict[Value, Value] = {}  # a Split's copies stand for its bottom
+    used, predictions = set(), set()
     for step in wiring.steps:
-        writers = [value.writer for value in step.bottoms]
-        if roles[step] is Role.JUDGE or judged.intersection(writers):
-            judged.add(step)
-        if step.layer.spec.type == "Split" and fed.issuperset(writers):
-            fed.add(step)
-        if roles[step] is Role.JUDGE:
-            computed = [value for value in step.bottoms if value.writer not in fed]
-            predictions.update(computed[: _PREDICTIONS.get(step.layer.spec.type, 1)])
-
-    def unsplit(value: Value) -> Value:
-        while value.writer.layer.spec.type == "Split" and value.writer.bottoms:
-            value = value.writer.bottoms[0]
-        return value
-
-    def is_computing(step: Step) -> bool:
-        return roles[step] is Role.COMPUTE and step not in judged and step not in fed
-
-    last = [value for value in wiring.blobs.values() if is_computing(value.writer)]
-    unread = [value for value in last if not value.readers]
-    used = {
-        unsplit(value)
-        for step in wiring.steps
-        if is_computing(step) and step.layer.spec.type != "Split"
-        for value in step.bottoms
-    }
-    results = {*unread, *({unsplit(value) for value in predictions} - used)}
-    ordered = [
-        value
-        for step in wiring.steps
-        for value in step.tops
-        if value in results and is_computing(step)
-    ]
-    silenced = [value for value in last if not any(map(is_computing, value.readers))]
-    return (
-        ordered
-        or silenced
-        or [x for x in wiring.blobs.values() if x.writer in fed and not x.readers]
-    )
+        bottoms = [originals.get(value, value) for value in step.bottoms]
+        if step.layer.spec.type == "Split" and bottoms:
+            originals |= dict.fromkeys(step.tops, bottoms[0])
+        elif step in computing:
+            used.update(bottoms)
+        elif roles[step] is Role.JUDGE:
+            guesses = [value for value in bottoms if value.writer in learnt] or bottoms
+            predictions.update(guesses[: _PREDICTIONS.get(step.layer.spec.type, 1)])
+    predictions -= used
+    last = set(wiring.blobs.values())
+    values = [value for step in wiring.steps for value in step.tops if value in last]
+    computed = [value for value in values if value.writer in computing]
+    results = [value for value in computed if value in predictions or not value.readers]
+    if any(roles[step] is Role.DATA for step in sources) or judging:  # drop what labels alone give
+        results = [value for value in results if value.writer in learnt] or results
+    silenced = [value for value in computed if computing.isdisjoint(value.readers)]
+    return results or silenced or [value for value in values if value.writer in sources]

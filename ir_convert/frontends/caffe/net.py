@@ -85,7 +85,8 @@ def _bound_layer(fields: list[Field], path: Path, entry: Field) -> Layer:
     blobs = [Blob.decode(memoryview(blob.SerializeToString())) for blob in spec.blobs]
     spec.ClearField("blobs")
     name = spec.name or next(iter(spec.top), "")
-    origin = Origin(name, spec.type, "caffe", path.name, entry.line)
+    options = {"in_place": "true"} if spec.top and spec.top[:1] == spec.bottom[:1] else {}
+    origin = Origin(name, spec.type, "caffe", path.name, entry.line, options)
     return Layer(spec, origin, fields, misfits, blobs, is_old=entry.name == "layers")
 
 

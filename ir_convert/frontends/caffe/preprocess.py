@@ -17,14 +17,17 @@ from ir_convert.frontends.caffe.wire import Damaged, scan
 from ir_convert.opdef import single
 from ir_convert.shapes import Shape, describe
 
+_BLOB_VALUES, _NET_LAYERS = {5, 8}, {2, 100}
+
 
 def is_mean_file(path: Path) -> bool:
-    """Whether a file is one BlobProto: it has values where a net has a flag or nothing."""
+    """Whether a file is one BlobProto: it has values, and no layers."""
     try:
         fields = dict(scan(mapped(path)))
     except Damaged:
         return path.suffix.lower() == ".binaryproto"
-    return 100 not in fields and any(isinstance(fields.get(n), memoryview) for n in (5, 8))
+    blocks = {number for number, value in fields.items() if isinstance(value, memoryview)}
+    return bool(blocks & _BLOB_VALUES) and not blocks & _NET_LAYERS
 
 
 def read_mean(path: Path) -> Blob:
@@ -45,7 +48,8 @@ def preprocessing(layers: Sequence[Layer], mean: Blob | None, image: Shape) -> d
     if not (transform or mean) or len(image) != 4:
         require(not mean, f"a mean image does not fit an input of {describe(image)}")
         return {}
-    channels, extra = int(image[1]), {}
+    channels = int(image[1])
+    extra: dict[str, object] = {}
     values = list(transform.mean_value if transform else ()) or [0.0]
     if mean:
         fault = f"the mean image has {mean.shape[0]} channel(s), and the input has {channels}"
@@ -59,8 +63,9 @@ def preprocessing(layers: Sequence[Layer], mean: Blob | None, image: Shape) -> d
             f"the net expects the mean image {transform.mean_file!r} to be subtracted from its "
             "input: give that file after the weights to record it"
         )
+        extra["mean"] = None
     values = values * channels if len(values) == 1 and channels <= 4 else values
     scale = single(transform.scale) if transform else 1.0
     if len(values) != channels or not np.isfinite([*values, scale]).all():
         return {}
-    return {"preprocess": {"bgr": True, "mean": [*map(single, values)], "scale": scale, **extra}}
+    return {"preprocess": {"bgr": True, "mean": [*map(single, values)], "scale": scale} | extra}

@@ -37,6 +37,9 @@ HARMLESS = {
     "random_seed",
     "reduce_buckets",
     "stats_batch_size",
+    # V1's learning rates, left behind in a current layer.
+    "blobs_lr",
+    "weight_decay",
     # SSD's writing of results to files.
     "save_output_param",
 }

@@ -65,7 +65,12 @@ class Weights:
         if layer in self._crowded:
             raise ModelError(self._crowded[layer])
         shared = {i: self._shared[name] for i, name in shared_names(layer) if name in self._shared}
-        return dict(enumerate(self._own.get(layer, ()))) | shared
+        blobs = dict(enumerate(self._own.get(layer, ())))
+        for index, blob in shared.items():
+            own = blobs.get(index)
+            is_view = own and layer.spec.param[index].name in self.loosely_shared
+            blobs[index] = blob.viewed_as(own) if own and is_view else blob
+        return blobs
 
     def absence(self, layer: Layer) -> str:
         """Why a layer has no blobs."""

@@ -72,14 +72,3 @@ def integers(value: int | memoryview) -> Iterator[int]:
     while at < len(value):
         number, at = _varint_at(value, at)
         yield from integers(number)
-
-
-def field_header(number: int, size: int) -> bytes:
-    """What precedes `size` bytes of a message, a string or packed values."""
-    header = bytearray()
-    for value in (number << 3 | _BYTES, size):
-        while value > 127:
-            header.append(value & 127 | 128)
-            value >>= 7
-        header.append(value)
-    return bytes(header)

@@ -109,6 +109,14 @@ class Wiring:
                 value.name = value.blob if is_owner else names.claim(stem)
         return names
 
+    def downstream(self, steps: Iterable[Step]) -> set[Step]:
+        """These steps, and all that depend on them."""
+        found = set(steps)
+        for step in self.steps:
+            if any(value.writer in found for value in step.bottoms):
+                found.add(step)
+        return found
+
     def needed_by(self, values: Iterable[Value]) -> list[Step]:
         needed = {value.writer for value in values}
         for step in reversed(self.steps):
