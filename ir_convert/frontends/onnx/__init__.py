@@ -1,0 +1,114 @@
+"""Read an ONNX model."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from ir_convert.errors import ModelError, located, require, warn
+from ir_convert.frontends import ReadOptions
+from ir_convert.frontends.dataflow import asked_shapes, needed_nodes, unknown_size
+from ir_convert.frontends.onnx.model import ModelFile
+from ir_convert.frontends.onnx.reader import Known, Reader
+from ir_convert.frontends.onnx.walk import Walk
+from ir_convert.graph import Graph, Node
+from ir_convert.passes.cancel_transposes import cancel_transposes
+from ir_convert.passes.fuse_idioms import fuse_idioms
+from ir_convert.passes.resize import with_inputs
+from ir_convert.shapes import Free, NeedsFixedSize, Shape, is_free, pinned
+
+
+def read(paths: Sequence[Path], options: ReadOptions) -> Graph:
+    require(len(paths) == 1, "an ONNX model is one file; its external data is found beside it")
+    file = ModelFile(paths[0])
+    with located(paths[0]):
+        declared = [value.name for value in file.graph.output]
+        outputs = declared if options.outputs is None else options.outputs
+        require(outputs and all(outputs), "the model has no outputs")
+        edges = [(node.input, node.output) for node in file.graph.node]
+        order = needed_nodes(edges, file.inputs.keys() | file.initializers.keys(), outputs)
+        nodes = [file.graph.node[index] for index in order]
+        used = {*outputs, *(name for node in nodes for name in node.input)}
+        names = [name for name in file.inputs if name in used or options.outputs is None]
+        shapes = _input_shapes(file, names, options)
+        arrays: dict[str, Known] = {}
+
+        def build(inputs: Mapping[str, Shape], assumes_batch: bool = False) -> Graph:
+            symbols = {id(size) for shape in inputs.values() for size in shape if is_free(size)}
+            reader = Reader(
+                file.opset, assumes_batch=assumes_batch, has_one_symbol=len(symbols) < 2
+            )
+            return Walk(file, reader, arrays).build(inputs, nodes, outputs)
+
+        graph = None
+        if any(is_free(*shape) for shape in shapes.values()):
+            try:
+                graph = build(shapes)
+            except NeedsFixedSize as fault:
+                graph = _fixed(build({name: pinned(shape) for name, shape in shapes.items()}))
+                warn(f"{fault}, so the batch size is fixed: choose it with --input-shape")
+        elif batched := _with_free_batch(shapes):
+            with suppress(ModelError):
+                graph = _checked_per_sample(build(batched, assumes_batch=True))
+        return fuse_idioms(cancel_transposes(graph or _fixed(build(shapes))))
+
+
+def _fixed(graph: Graph) -> Graph:
+    return replace(graph, metadata={**graph.metadata, "fixed_size": True})
+
+
+def _input_shapes(file: ModelFile, names: Sequence[str], options: ReadOptions) -> dict[str, Shape]:
+    """Each input's shape. Its first symbolic size is free, as the batch; others must be given."""
+    types = {name: value.type.tensor_type for name, value in file.inputs.items()}
+    ranks = {name: len(t.shape.dim) if t.HasField("shape") else None for name, t in types.items()}
+    recorded = {k: v for k, v in file.recorded_shapes().items() if ranks.get(k) == len(v)}
+    asked = recorded | asked_shapes(options.input_shapes, ranks)
+    symbols: dict[tuple[str, int], Free] = {}
+    shapes = {}
+    for name in names:
+        require(file.inputs[name].type.HasField("tensor_type"), f"input {name!r} is not a tensor")
+        dims = types[name].shape.dim
+        open_axes = [axis for axis, dim in enumerate(dims) if dim.dim_value < 1]
+        is_batch = open_axes[:1] == [0] or (len(open_axes) == 1 and len(dims) < 4)
+        if name not in asked and (ranks[name] is None or len(open_axes) > is_batch):
+            example = [dim.dim_value if dim.dim_value > 0 else "?" for dim in dims]
+            raise unknown_size(name, [1, *example[1:]] if example[:1] == ["?"] else example)
+        sizes = list(asked.get(name) or [max(dim.dim_value, 1) for dim in dims])
+        for axis in open_axes[:is_batch]:
+            sizes[axis] = symbols.setdefault((dims[axis].dim_param, sizes[axis]), Free(sizes[axis]))
+        shapes[name] = tuple(sizes)
+    return shapes
+
+
+def _with_free_batch(shapes: Mapping[str, Shape]) -> dict[str, Shape]:
+    """The shapes with their first size free, if they all have the same one."""
+    firsts = {shape[0] if len(shape) > 1 else 0 for shape in shapes.values()}
+    if len(firsts) != 1 or 0 in firsts:
+        return {}
+    batch = Free(*firsts)
+    return {name: (batch, *shape[1:]) for name, shape in shapes.items()}
+
+
+def _checked_per_sample(graph: Graph) -> Graph | None:
+    """The graph, if each sample passes through it alone: only then may a fixed batch be freed."""
+    batch = next(iter(graph.inputs.values()))[0]
+    if any(map(_mixes_samples, graph.nodes)):
+        return None
+    if not all(is_free(*shape[:1]) and shape[0] == batch for shape in graph.outputs.values()):
+        return None
+    with_inputs(graph, {name: (3 * batch, *shape[1:]) for name, shape in graph.inputs.items()})
+    return graph
+
+
+def _mixes_samples(node: Node) -> bool:
+    if not any(is_free(*shape) for shape in node.input_shapes if shape):
+        return False
+    along_batch = node.attrs.get("axis") == 0 or 0 in node.attrs.get("axes", ())
+    pads_batch = node.op == "Pad" and any(node.attrs["pads"][:: len(node.shape)])
+    return (
+        along_batch
+        or pads_batch
+        or node.attrs.get("statistics") == "batch"
+        or not is_free(*node.shape[:1])
+        or is_free(*node.shape[1:])
+    )

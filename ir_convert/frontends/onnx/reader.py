@@ -1,0 +1,174 @@
+"""The values of an ONNX graph while it is read, and the table of functions that read its ops.
+
+A value is a `Tensor` if it depends on the inputs, and otherwise an array, on which ops are folded.
+`Shape` gives an array of `Size` objects, so that a size can be followed to where it is used.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ir_convert import ops
+from ir_convert.draft import Draft, Tensor
+from ir_convert.errors import ModelError, require
+from ir_convert.graph import ParameterKind
+from ir_convert.opdef import Ints
+from ir_convert.shapes import check_size, is_free
+
+Known = NDArray[Any]
+Value = Tensor | Known
+F = TypeVar("F", bound=Callable[..., Any])
+
+HANDLERS: dict[str, Callable[..., Value | Sequence[Value]]] = {}
+"""Each takes the reader, then the node's inputs by position and its attributes by name."""
+
+MAX_FOLDED = 1 << 28  # values that folding may create in all, beyond those that the file holds
+_MAX_EXACT = 1 << 24  # float32 holds every whole number up to here
+
+
+def reads(*op_types: str) -> Callable[[F], F]:
+    def register(function: F) -> F:
+        HANDLERS.update(dict.fromkeys(op_types, function))
+        return function
+
+    return register
+
+
+@dataclass(frozen=True)
+class Size:
+    """The length of one axis of a tensor."""
+
+    tensor: Tensor
+    axis: int
+
+    @property
+    def value(self) -> int:
+        return self.tensor.shape[self.axis]
+
+
+class Reader:
+    def __init__(self, opset: int, *, assumes_batch: bool, has_one_symbol: bool) -> None:
+        self.draft, self.opset = Draft(), opset
+        self.assumes_batch = assumes_batch
+        """Whether the file fixes the batch size, and we are trying it as free."""
+        self.has_one_symbol = has_one_symbol
+        """Whether free sizes that are equal now must always be."""
+        self.size_is_baked = False
+        self.op, self.output_count = "", 0
+        self.types: list[np.dtype[Any]] = []
+        """The element types, in ONNX, of the current node's inputs."""
+        self.selections: dict[Tensor, Tensor] = {}
+        """For the indices that NonZero or NonMaxSuppression list, the mask that they stand for."""
+        self.fills: dict[Tensor, float] = {}
+        """Tensors that are one number throughout."""
+        self._names: dict[int, str] = {}
+        self._stored: dict[tuple[int, bool], tuple[Known, Tensor]] = {}
+        self._folded = 0
+
+    def name_array(self, array: Known, name: str) -> Known:
+        """The array as an object of its own, whose parameter will have this name."""
+        array = array.view()
+        self._names[id(array)] = name
+        return array
+
+    def reserve(self, *shape: int) -> None:
+        """Count an array that is about to be made, and refuse it if that is too much."""
+        if 0 not in shape:
+            check_size(shape)
+        self._folded += int(np.prod(shape))
+        fault = f"its constants grow past the limit of {MAX_FOLDED:,} values"
+        require(self._folded <= MAX_FOLDED, fault)
+
+    def bake(self, *sizes: int) -> Ints:
+        """Declare that the graph will be right for these sizes alone."""
+        self.size_is_baked = True
+        return self.draft.fixed(*sizes)
+
+    def number(self, item: Any) -> Any:
+        """An entry of a known array as a number, which may be `Free`."""
+        if not isinstance(item, Size):
+            return item
+        self.size_is_baked |= not is_free(item.value)
+        return item.value
+
+    def items(self, value: Value | Sequence[Any], role: str) -> list[Any]:
+        """The entries of an input that must be known when the model is read."""
+        if isinstance(value, Tensor):
+            raise ModelError(f"its {role} must be constant, and here depends on the model's input")
+        return value.ravel().tolist() if isinstance(value, np.ndarray) else list(value)
+
+    def numbers(self, value: Value | Sequence[Any], role: str) -> tuple[Any, ...]:
+        return self.draft.fixed(*map(self.number, self.items(value, role)))
+
+    def scalar(self, value: Value, role: str) -> Any:
+        numbers = self.numbers(value, role)
+        require(len(numbers) == 1, f"its {role} must be one number")
+        return numbers[0]
+
+    def plain(self, array: Known) -> Known:
+        """The array with no `Size` in it."""
+        if array.dtype != object:
+            return array
+        return np.array(self.numbers(array, "input")).reshape(array.shape)
+
+    def tensor(self, value: Value) -> Tensor:
+        return self.stored(value, "constant")
+
+    def weight(self, value: Value | None) -> Tensor | None:
+        return None if value is None else self.stored(value, "weight")
+
+    def kernel(self, value: Value, transposed: bool = False) -> Tensor:
+        if isinstance(value, Tensor):
+            return value.transpose(1, 0) if transposed else value
+        return self.stored(value, "weight", decay=1, transposed=transposed)
+
+    def stored(
+        self, value: Value, kind: ParameterKind, decay: float = 0, transposed: bool = False
+    ) -> Tensor:
+        """A known value as a parameter. Nodes that share an initializer share the parameter."""
+        if isinstance(value, Tensor):
+            return value
+        if value.dtype == object and value.size == 1 and isinstance(size := value.item(), Size):
+            count = ops.reduce(self.zeros_along(size) + 1, kind="sum", axes=(0,))
+            return count.reshape(*value.shape)
+        if (key := (id(value), transposed)) not in self._stored:
+            data = self.plain(value).T if transposed else self.plain(value)
+            exact = data.dtype.kind not in "iu" or np.abs(data).max(initial=0) <= _MAX_EXACT
+            require(exact, f"it computes with integers past {_MAX_EXACT:,}, which float32 rounds")
+            name = "" if transposed else self._names.get(id(value), "")
+            data = np.asarray(data, np.float32, order="C")
+            self._stored[key] = value, self.draft.parameter(name, data, kind, decay=decay)
+        return self._stored[key][1]
+
+    def zeros_along(self, size: Size) -> Tensor:
+        return ops.positions(size.tensor, axis=size.axis) * 0
+
+    def rearranged(self, x: Tensor, axes: Sequence[int | None]) -> Tensor:
+        """x with only these of its axes, and a new one of size 1 for each None."""
+        if list(axes) == list(range(x.rank)):
+            return x
+        if list(axes) == [0, 1]:
+            return ops.flatten(x)
+        target = [1 if axis is None else 0 for axis in axes]
+        moved = {i: x.shape[axis] for i, axis in enumerate(axes) if axis not in (i, None)}  # type: ignore[index]
+        for rank, at in enumerate(sorted(moved, key=lambda at: not is_free(moved[at]))):
+            target[at] = self.bake(moved[at])[0] if rank else -1
+        return ops.reshape(x, shape=tuple(target))
+
+    def reshaped(self, x: Tensor, *sizes: int) -> Tensor:
+        """`x.reshape`, for sizes worked out from its present shape."""
+        self.bake()
+        return x.reshape(*sizes)
+
+
+def is_known(*values: Value | None) -> bool:
+    return not any(isinstance(value, Tensor) for value in values)
+
+
+def known(items: Sequence[Any]) -> Known:
+    """A list of sizes as an array: of objects, if any of them must stay traceable."""
+    traced = any(isinstance(item, Size) or is_free(item) for item in items)
+    return np.array(items, object if traced else np.int64)
