@@ -4,13 +4,14 @@ import click
 
 from ir_convert.cli.deployment import deployed_model
 from ir_convert.cli.exporting import export
+from ir_convert.cli.mmdnn_flags import Mmconvert
 from ir_convert.cli.options import FILE, ModelSource, model_source
 
 if TYPE_CHECKING:
     from ir_convert.graph import Graph
 
 
-@click.command("convert")
+@click.command("convert", cls=Mmconvert)
 @click.option("-o", "--output", required=True, type=FILE, help="Where to write.")
 @click.option("--to", metavar="FORMAT", help="The format, where the suffix does not say.")
 @click.option(
