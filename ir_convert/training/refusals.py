@@ -35,7 +35,6 @@ _BY_SECTION: Mapping[str, Mapping[str, str]] = {
         "badlabels_rejection_percentage": "rejection of bad labels",
         "contrastive": "contrastive learning",
         "dynamic_minibatch": "a mini-batch that follows the input size",
-        "ema_alpha": "a moving average of the weights",
         "equidistant_point": "rejection of small errors",
         "notruth": "training without truth",
         "num_sigmas_reject_badlabels": "rejection of bad labels",

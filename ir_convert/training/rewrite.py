@@ -18,7 +18,6 @@ from ir_convert.frontends.darknet.dialect import ALEXEYAB
 from ir_convert.graph import Array, Graph, Node
 from ir_convert.names import UniqueNames
 from ir_convert.ops.elementwise import aligned
-from ir_convert.ops.heads import detour
 from ir_convert.passes.absorb_scale import absorb_scale
 from ir_convert.passes.replay import Replay
 from ir_convert.shapes import Shape, pinned
@@ -65,7 +64,7 @@ def for_training(model: Graph, heads: Sequence[Head], rolling_rate: float | None
     for head in heads:
         x = replay.tensors[head.tensor]
         if head.squash:
-            x = detour(replay.draft.apply(head.squash, [x], {}), x)
+            x = ops.detour(replay.draft.apply(head.squash, [x], {}), x)
         outputs.append(x if x.name else replay.draft.name(x, rewriter.names.claim("loss")))
     graph = absorb_scale(replay.draft.build(outputs))
     return TrainingGraph(graph, [x.name for x in outputs], rewriter.draws)
@@ -81,7 +80,7 @@ class _Rewriter:
         y = self._rewritten(node)
         readers = self.model.readers[node.output]
         if node in self.stop.cut_off and not (readers and self.stop.cut_off.issuperset(readers)):
-            return detour(y or self._copy(node))
+            return ops.detour(y or self._copy(node))
         return y
 
     def _copy(self, node: Node, **attrs: object) -> Tensor:
@@ -93,8 +92,10 @@ class _Rewriter:
         if is_rolling(node):
             if node in self.stop.frozen or not all(node.stored[1:3]):
                 return self._copy(node, statistics="frozen")
-            rate = self.rolling_rate
-            return None if rate is None else self._copy(node, rolling_rate=rate)
+            attrs = {} if self.rolling_rate is None else {"rolling_rate": self.rolling_rate}
+            if not (node.attrs["epsilon_outside"] or node.attrs["gradient_epsilon_outside"]):
+                attrs["gradient_epsilon"] = node.attrs["epsilon"]  # only darknet's two differ
+            return self._copy(node, **attrs)
         if node.op == "Dropout" and (ratio := node.attrs["ratio"]):
             require(0 < ratio < 1, f"cannot drop a share of {ratio} of the values")
             return x * self._drawn(x.shape, partial(_dropout_mask, pinned(x.shape), ratio))
@@ -107,12 +108,12 @@ class _Rewriter:
             return ops.where(x > 0, x, x * aligned(others[0], x, 1))
         if node.op in ("Classifier", "Region", "Yolo") or is_logistic_layer(node):
             y = self._copy(node)
-            return detour(y, ops.reshape_like(x, y) if x.shape != y.shape else x)
+            return ops.detour(y, ops.reshape_like(x, y) if x.shape != y.shape else x)
         if slope := _SLOPES.get(node.op) or (section.type and _DARKNET_SLOPES.get(node.op)):
             y = self._copy(node)
-            return detour(y, x * detour(slope(x, y, **node.attrs)))
+            return ops.detour(y, x * ops.detour(slope(x, y, **node.attrs)))
         if path := self._darknet_path(node, section.type, x):
-            return detour(self._copy(node), path)
+            return ops.detour(self._copy(node), path)
         return None
 
     def _darknet_path(self, node: Node, section: str, x: Tensor) -> Tensor | None:

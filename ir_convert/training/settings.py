@@ -14,7 +14,7 @@ from ir_convert.graph import Graph
 POLICIES = ("constant", "step", "steps", "exp", "poly", "random", "sigmoid", "sgdr")
 
 _AT_LEAST_ONE = ("batch", "subdivisions", "step", "sgdr_mult")
-_SHARES = ("momentum", "B1", "B2", "rolling_rate")
+_SHARES = ("momentum", "B1", "B2", "ema_alpha", "rolling_rate")
 _SIGNED = ("gamma", "steps")
 _NOT_IN_CFG = ("policy", "rolling_rate", "seed")
 
@@ -44,6 +44,7 @@ class Settings:
     B1: float = 0.9
     B2: float = 0.999
     eps: float = 1e-6
+    ema_alpha: float = 0.0
     rolling_rate: float | None = None
     seed: int = 0
 

@@ -258,7 +258,8 @@ class Trainer:
             options = stored | options
             require(options["loss"] is not False, "its loss was a function: give it again as loss=")
             trainer = cls(saved.model, backend, device, threads, **options)
-            require(trainer.settings.adam == stored["adam"], "adam cannot change during a run")
+            for key in "adam", "ema_alpha":
+                require(options[key] == stored[key], f"{key} cannot change during a run")
             if progress.steps or progress.skipped:
                 same = len(trainer.share) == trainer.settings.subdivisions == stored["subdivisions"]
                 require(same, "it stopped within a batch: resume alone, with the same subdivisions")
@@ -351,6 +352,7 @@ class Trainer:
         )
         whole = int(images) + progress.skipped * self.settings.mini_batch
         variables.update(rate, whole, iteration if counts_from_seen else updates)
+        variables.average(iteration, is_first=updates == 1)
         self._progress = Progress(
             progress.seen + int(images), iteration, updates, batch_loss=loss / steps
         )

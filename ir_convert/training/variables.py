@@ -11,11 +11,11 @@ from ir_convert.graph import Array, Graph
 from ir_convert.opdef import single
 from ir_convert.shapes import Shape
 from ir_convert.training.learner import Device, DeviceArray, is_rolling
-from ir_convert.training.refusals import darknet_section
 from ir_convert.training.rewrite import Stop
 from ir_convert.training.settings import Settings, dialect_of
 
 _ALIGNMENT = 16  # values, which make one cache line
+_UPDATES_AFTER_AVERAGE = 1000  # in which the rolling statistics catch up with the averaged weights
 
 
 class Packing:
@@ -53,6 +53,7 @@ class Rule:
     learning_rate: float
     decay: float
     adam: bool
+    averaged: bool
 
 
 class Variables:
@@ -87,6 +88,8 @@ class Variables:
         self.moments = {"momentum": self.packing.pack({})}
         if settings.adam:
             self.moments["squares"] = self.packing.pack({})
+        if settings.ema_alpha:
+            self.moments["average"] = self.packing.pack({})
 
         self.value_views = self.packing.views(self.weights)
         self.value_views |= self.statistic_packing.views(self.statistics)
@@ -121,6 +124,21 @@ class Variables:
                     add_scaled(momentum, -decay, weights)
                 add_scaled(weights, step / images, momentum)
 
+    def average(self, iteration: int, is_first: bool) -> None:
+        """AlexeyAB's `ema_alpha`: an average from half way on replaces the weights near the end."""
+        s = self.settings
+        start, end = s.max_batches // 2, s.max_batches - _UPDATES_AFTER_AVERAGE
+        if not s.ema_alpha or not start <= iteration <= end:
+            return
+        for rule, span in self._blocks():
+            weights, average = self.weights[span], self.moments["average"][span]
+            if is_first or iteration == start:
+                average[:] = weights
+            elif iteration < end:
+                self.device.add_scaled(average, 1 - s.ema_alpha, weights - average)
+            elif rule.averaged:
+                weights[:] = average
+
     def _blocks(self) -> Iterator[tuple[Rule, slice]]:
         for rule, (start, stop) in self._runs.items():
             for at in range(start, stop, self.device.block):
@@ -133,9 +151,10 @@ def _rule(model: Graph, name: str, stop: Stop, settings: Settings) -> Rule | Non
         return None
     rate, decay = single(parameter.learning_rate), single(parameter.decay)
     origin = readers[0].origin
-    if not (settings.adam and origin and origin.format == "darknet"):
-        return Rule(rate, decay, settings.adam)
+    if not origin or origin.format != "darknet":
+        return Rule(rate, decay, settings.adam, averaged=True)
     # darknet gives Adam to some kinds of layer only, and there it decays biases and scales too.
-    kinds = ("convolutional", "connected", "deconvolutional")
-    adam = darknet_section(origin).type in (kinds[:1] if dialect_of(model) is ALEXEYAB else kinds)
-    return Rule(rate, 1.0 if adam else decay, adam)
+    is_conv = origin.type == "convolutional"
+    others = () if dialect_of(model) is ALEXEYAB else ("connected", "deconvolutional")
+    adam = settings.adam and (is_conv or origin.type in others)
+    return Rule(rate, 1.0 if adam else decay, adam, averaged=is_conv)

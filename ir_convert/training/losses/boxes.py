@@ -68,8 +68,8 @@ class Pair:
             centre += 2 * self.offset / diagonal - 2 * pull * (out_high - out_low)
             size += pull * (out_high + out_low)
         if kind == "ciou":
-            angle, _, weight = self._aspect(shared / union)
-            size += 8 / np.pi**2 * angle * weight * self.size[..., ::-1] * np.float32([1, -1])
+            angle, _, weight = self._aspect(np.divide(shared, union))
+            size += 8 / np.pi**2 * angle * weight * self.size[..., ::-1] * np.array([1, -1])
         return np.concatenate([centre, size], -1)
 
     def _aspect(self, iou: Array) -> tuple[Array, Array, Array]:

@@ -76,7 +76,7 @@ class Grid:
         self.device, self.xp = device, device.xp
         self.values = x.reshape(images, anchors, -1, height * width)
         self.delta = self.xp.zeros_like(self.values)
-        self.size = np.float32([width, height])
+        self.size: Array = np.array([width, height], np.float32)
         self.corners: Array = np.indices((height, width), np.float32)[::-1].reshape(2, -1)
         """The column and the row of each cell."""
 
@@ -153,4 +153,4 @@ class Assignments:
     @property
     def smallness(self) -> Array:
         """darknet's extra weight on the errors of small boxes."""
-        return 2 - self.boxes[:, 2:3] * self.boxes[:, 3:]
+        return np.asarray(2 - self.boxes[:, 2:3] * self.boxes[:, 3:])

@@ -27,7 +27,7 @@ _WARM_UP_SCALE = 0.01
 class RegionLoss:
     def __init__(self, node: Node, dialect: Dialect) -> None:
         section, self.alexeyab = darknet_section(node.origin), dialect is ALEXEYAB
-        self.anchors = np.float32(node.attrs["anchors"]).reshape(-1, 2)
+        self.anchors = np.array(node.attrs["anchors"], np.float32).reshape(-1, 2)
         require((self.anchors > 0).all(), "every anchor's size must be positive")
         self.classes: int = node.attrs["classes"]
         self.class_scores: str = node.attrs["class_scores"]
@@ -97,4 +97,5 @@ class RegionLoss:
         if self.class_scores != "softmax":
             return sigmoid(values) if self.class_scores == "sigmoid" else values
         powers: Array = np.exp(values - values.max(1, keepdims=True))
-        return powers / powers.sum(1, keepdims=True)
+        powers /= powers.sum(1, keepdims=True)
+        return powers

@@ -26,6 +26,7 @@ _ONLY_ALEXEYAB = words(
     "iou_thresh iou_thresh_kind label_smooth_eps max_delta obj_normalizer objectness_smooth "
     "show_details"
 )
+OPTIONS = _ONLY_ALEXEYAB | {"ignore_thresh"}
 _CONFIDENT = 0.25  # AlexeyAB ignores a slot only if one of its classes scores above this
 
 
@@ -38,7 +39,7 @@ class YoloLoss:
                 warn(f"{node}: pjreddie's darknet ignores {ignored}; dialect alexeyab reads them")
         if section.real("truth_thresh", 1) < 1:
             raise unimplemented(section, "truth_thresh", "assigning boxes by their overlap")
-        self.anchors = np.float32(node.attrs["anchors"]).reshape(-1, 2)
+        self.anchors = np.array(node.attrs["anchors"], np.float32).reshape(-1, 2)
         require((self.anchors > 0).all(), "every anchor's size must be positive")
         self.mask = np.array(node.attrs["mask"], np.intp)
         self.classes: int = node.attrs["classes"]
@@ -67,7 +68,7 @@ class YoloLoss:
     def __call__(self, x: DeviceArray, truth: Any, context: Context) -> tuple[Any, DeviceArray]:
         require(len(context.input_shape) == 4, "anchors need the first input to be an image")
         truths, grid = Truths(truth, len(x), self.classes), Grid(x, len(self.mask), context.device)
-        anchors = self.anchors / np.float32(context.input_shape[:1:-1])
+        anchors = self.anchors / np.array(context.input_shape[:1:-1], np.float32)
         grid.delta[:, :, 4] = self._background(grid, anchors, truths)
 
         truth_index, anchor = self._match(anchors, truths)

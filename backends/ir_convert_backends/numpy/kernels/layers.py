@@ -65,7 +65,7 @@ def batch_norm_backward(
 ) -> Deltas:
     """The exact derivative, where the statistics do not depend on x."""
     divisor = deviation(variance, epsilon, epsilon_outside)
-    factor = (1 if gain is None else gain) / divisor
+    factor: Array = np.divide(1 if gain is None else gain, divisor)
 
     def gain_delta() -> Array:
         return channel_sums(delta * (x - by_channel(mean, x))) / divisor
@@ -108,7 +108,8 @@ def rolling_batch_norm_backward(
 
     def input_delta() -> Array:
         scale, guarded = 1 if gain is None else gain, variance + gradient_epsilon
-        direct = scale / deviation(variance, gradient_epsilon, gradient_epsilon_outside)
+        divisor = deviation(variance, gradient_epsilon, gradient_epsilon_outside)
+        direct: Array = np.divide(scale, divisor)
         indirect = scale / (count * np.sqrt(guarded))
         result = delta * by_channel(direct, x)
         result -= by_channel(indirect * total, x)

@@ -2,6 +2,7 @@
 
 from functools import partial
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
@@ -101,7 +102,8 @@ def gather(x: Array, indices: Array, *, axis: int = 0) -> Array:
 @backward(gather)
 def gather_backward(delta: Array, y: Array, x: Array, indices: Array, *, axis: int) -> Deltas:
     spread = np.zeros(x.shape, delta.dtype)
-    np.add.at(spread, (slice(None),) * (axis % x.ndim) + (np.asarray(indices, np.intp),), delta)
+    places: tuple[Any, ...] = (*[slice(None)] * (axis % x.ndim), np.asarray(indices, np.intp))
+    np.add.at(spread, places, delta)
     return [lambda: spread]
 
 

@@ -98,7 +98,8 @@ def avg_pool_backward(
     count_pads: bool,
 ) -> Deltas:
     window = x.shape[2:], kernel, strides, pads, rounding
-    share = delta / reduce(np.multiply.outer, map(np.float32, window_cells(*window, count_pads)))
+    cells = (np.array(axis, delta.dtype) for axis in window_cells(*window, count_pads))
+    share = delta / reduce(np.multiply.outer, cells)
     spread = pad_map(np.zeros(x.shape, delta.dtype), reached_pads(*window))
     for tap in taps(kernel, strides, (1,) * len(kernel), y.shape[2:]):
         spread[tap] += share

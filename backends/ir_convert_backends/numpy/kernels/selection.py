@@ -1,5 +1,7 @@
 """Kernels that choose values by looking at them."""
 
+from typing import Any
+
 import numpy as np
 
 from ir_convert.errors import ModelError
@@ -23,7 +25,8 @@ def take_along(x: Array, indices: Array, *, axis: int = -1) -> Array:
 
 @backward(take_along)
 def take_along_backward(delta: Array, y: Array, x: Array, indices: Array, *, axis: int) -> Deltas:
-    spread, places = np.zeros(x.shape, delta.dtype), list(np.indices(y.shape, sparse=True))
+    spread = np.zeros(x.shape, delta.dtype)
+    places: list[Any] = list(np.indices(y.shape, sparse=True))
     places[axis] = indices.astype(np.intp)
     np.add.at(spread, tuple(places), delta)
     return [lambda: spread]
