@@ -67,7 +67,8 @@ class Body:
         for before, node, after in zip((None, *nodes), nodes, (*nodes[1:], None), strict=False):
             text = expression(node)
             same_layer = before and before.origin is node.origin
-            if waiting and same_layer and _fits_inside(waiting, text, WIDTH - indent):
+            fits = same_layer and _fits_inside(waiting, text, WIDTH - indent)
+            if waiting and (fits or text == _HOLE or waiting.isidentifier()):
                 text = text.replace(_HOLE, waiting)
             elif waiting:
                 statements.append(f"x = {waiting}")

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from keras import layers, ops
 
 
@@ -12,10 +13,11 @@ class Suppress(layers.Layer):
         super().__init__()
         self.overlap, self.threshold, self.power = overlap, threshold, power
 
-    def compute_output_shape(self, boxes_shape: Any, scores_shape: Any) -> Any:
-        return scores_shape
+    def compute_output_shape(self, shapes: Any) -> Any:
+        return shapes[1]
 
-    def call(self, boxes: Any, scores: Any) -> Any:
+    def call(self, inputs: Any) -> Any:
+        boxes, scores = inputs
         low, high = boxes[:, None, :, :2], boxes[:, None, :, 2:]
         areas = ops.prod(high - low, -1)
 
@@ -44,8 +46,23 @@ class Suppress(layers.Layer):
 class Compress(layers.Layer):
     """The rows whose mask is not 0. JAX cannot compile a size that depends on data."""
 
-    def compute_output_shape(self, x_shape: Any, mask_shape: Any) -> Any:
-        return (None, *x_shape[1:])
+    def compute_output_shape(self, shapes: Any) -> Any:
+        return (None, *shapes[0][1:])
 
-    def call(self, x: Any, mask: Any) -> Any:
+    def call(self, inputs: Any) -> Any:
+        x, mask = inputs
         return ops.take(x, ops.nonzero(mask)[0], axis=0)
+
+
+class Constant(layers.Layer):
+    """A fixed value. It is called on an input only because every output must hang on one."""
+
+    def __init__(self, value: Any) -> None:
+        super().__init__()
+        self.value = np.asarray(value, np.float32)
+
+    def compute_output_shape(self, shape: Any) -> Any:
+        return self.value.shape
+
+    def call(self, inputs: Any) -> Any:
+        return ops.convert_to_tensor(self.value)

@@ -28,7 +28,7 @@ _pointwise("Clip", "ops.clip({}, {low}, {high})")
 _pointwise("Dropout", "layers.Dropout({ratio})({})", lambda c: 0 <= c.attrs["ratio"] < 1)
 _pointwise("Elu", "ops.elu({}, {alpha})")
 _pointwise("Gelu", "ops.gelu({}, approximate=True)")
-_pointwise("Identity", "ops.copy({})")
+_pointwise("Identity", "{}")
 _pointwise("LeakyRelu", "ops.leaky_relu({}, {slope})")
 _pointwise("Mish", 'layers.Activation("mish")({})')
 _pointwise("Swish", "ops.silu({})", lambda c: c.attrs["beta"] == 1)
@@ -198,7 +198,9 @@ def concat(out: KerasWriter, node: Node) -> str:
 @TABLE.register("Slice")
 def take_slice(out: KerasWriter, node: Node) -> str:
     out.as_is(node)
-    return out.body.sliced(node, out.axis(node, node.attrs["axis"]))
+    axis = out.axis(node, node.attrs["axis"])
+    text = out.body.sliced(node, axis)
+    return text if axis else f"{text[:-1]}, ...]"  # a Keras tensor takes no lone slice
 
 
 @TABLE.register("Pad")
@@ -261,4 +263,6 @@ def top_indices(out: KerasWriter, node: Node) -> str:
 @TABLE.register("Compress")
 def custom_layer(out: KerasWriter, node: Node) -> str:
     settings = [literal(value) for name, value in node.attrs.items() if name != "eta"]
-    return call(call(out.helper(node.op), *settings), *map(out.first, node.inputs))
+    return call(
+        call(out.helper(node.op), *settings), f"[{', '.join(map(out.symbolic, node.inputs))}]"
+    )

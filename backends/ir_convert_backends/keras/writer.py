@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ir_convert.errors import require
 from ir_convert.graph import Array, Graph, Node
 from ir_convert.shapes import is_free
 from ir_convert.source import Body, Identifiers, Library, call, literal, render_module, wrap
@@ -41,6 +42,7 @@ def last_order(rank: int) -> tuple[int, ...]:
 
 class KerasWriter:
     def __init__(self, graph: Graph) -> None:
+        require(graph.inputs, "a Keras model needs an input, and these outputs depend on none")
         self.graph = graph
         reserved = ["keras", "layers", "np", "ops", "w", *top_level_names(HELPERS)]
         self.body = Body(graph, self._stored, reserved)
@@ -68,6 +70,13 @@ class KerasWriter:
 
     def first(self, name: str) -> str:
         return self.arranged(name, tuple(range(len(self.graph.shapes[name]))))
+
+    def symbolic(self, name: str) -> str:
+        """`first`, as a Keras tensor even if it is a parameter."""
+        if name not in self.graph.parameters:
+            return self.first(name)
+        value = self.constant(name, self.graph.parameters[name].data)
+        return call(call(self.helper("Constant"), value), self.body.arguments[0])
 
     def last(self, node: Node) -> str:
         """The source for a node's first input with channels last, which its output then has."""
@@ -141,6 +150,11 @@ class KerasWriter:
 
     def _stored(self, name: str) -> str:
         number = self.body.scalar(name)
+        is_result = name in self.graph.outputs or any(
+            node.op == "Identity" for node in self.graph.readers[name]
+        )
+        if is_result:
+            return self.symbolic(name)
         return self.first(name) if number is None else literal(number)
 
 

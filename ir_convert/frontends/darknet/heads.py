@@ -36,11 +36,10 @@ def _tree(net: Network, section: Section) -> dict[str, Any]:
         return {}
     # darknet runs in the folder above cfg/. The cfg is untrusted, so it cannot point further.
     named = PureWindowsPath(text)
-    inside = not named.anchor and ".." not in named.parts
-    relative = PurePosixPath(*named.parts) if inside else PurePosixPath(named.name)
-    places = [net.folder / relative, net.folder / named.name]
-    if len(relative.parts) > 1:
-        places.append(net.folder.absolute().parent / relative)
+    parts = [part for part in named.parts if part not in (named.anchor, "..")]
+    relative = PurePosixPath(*(parts[-2:] if named.anchor else parts))
+    folders = [net.folder, net.folder.absolute().parent] if relative.parent.name else [net.folder]
+    places = [*(folder / relative for folder in folders), net.folder / named.name]
     path = next((place for place in places if place.is_file()), None)
     if path is None:
         raise section.fault("tree", f"names a file that is missing: put {named.name} by the cfg")

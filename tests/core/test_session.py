@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+
+from ir_convert import GraphBuilder, ModelError, Session, ops
+
+
+def test_results_are_the_callers_to_keep(x):
+    builder = GraphBuilder()
+    data, stored = builder.input("data", x.shape), builder.parameter("stored", np.ones(2))
+    session = Session(builder.build({"same": data, "stored": stored}))
+    for array in session.run(x).values():
+        array[...] = 7
+    again = session.run(x)
+    assert again["same"].max() < 1
+    assert again["stored"].tolist() == [1, 1]
+
+
+def test_any_size_that_the_model_allows_runs(model):
+    assert Session(model).run(np.zeros((5, 3, 2, 9), np.uint8))["y"].shape == (5, 4, 2, 9)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        ({}, "'data' .* is missing"),
+        ({"dta": 0}, "did you mean 'data'"),
+        (np.zeros((3, 6, 8)), "declared 1x3x6x8"),
+        (np.zeros((1, 6, 8, 3)), "with input 1x6x8x3: layer 'first'"),
+        (np.zeros((0, 3, 6, 8)), "empty"),
+        (np.zeros((1, 3, 6, 8), complex), "not real numbers"),
+    ],
+)
+def test_wrong_inputs_are_explained(model, inputs, message):
+    with pytest.raises(ModelError, match=message):
+        Session(model).run(inputs)
+
+
+def test_an_index_out_of_range_names_its_layer():
+    builder = GraphBuilder()
+    with builder.layer("embed"):
+        y = ops.gather(builder.parameter("table", np.eye(3)), builder.input("ids", (None,)))
+    with pytest.raises(ModelError, match="'embed': an index lies outside 0 to 2"):
+        Session(builder.build(y)).run([0, -1])
