@@ -53,7 +53,11 @@ class Tensor:
                 target[axis] = 0
             elif is_free(size) and -1 not in target:
                 target[axis] = -1
-        return self.builder.apply("Reshape", [self], {"shape": tuple(target)})
+        result = self.builder.apply("Reshape", [self], {"shape": tuple(target)})
+        if is_free(*target):  # only a trace gets this far, and it must keep which sizes are free
+            pairs = zip(sizes, result.shape, strict=True)
+            result.shape = tuple(asked if is_free(asked) else size for asked, size in pairs)
+        return result
 
     def transpose(self, *order: int) -> "Tensor":
         return self.builder.apply("Transpose", [self], {"order": order})

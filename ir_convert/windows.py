@@ -50,13 +50,16 @@ def dilated(kernel: Ints, dilations: Ints) -> Ints:
 def window_cells(
     sizes: Ints, kernel: Ints, strides: Ints, pads: Ints, rounding: Rounding, count_pads: bool
 ) -> list[list[int]]:
-    """For each axis, how many cells of each window count towards its average."""
+    """For each axis, how many cells of each window count towards its average.
+
+    A window wholly past the edge has 0 or fewer, as in Caffe: its mean is then NaN or 0.
+    """
     cells = []
     for axis, count in enumerate(window_counts(sizes, kernel, strides, pads, rounding)):
         before, after = pads[axis :: len(sizes)]
         low, high = (-before, sizes[axis] + after) if count_pads else (0, sizes[axis])
         starts = range(-before, count * strides[axis] - before, strides[axis])
-        cells.append([max(min(at + kernel[axis], high) - max(at, low), 0) for at in starts])
+        cells.append([min(at + kernel[axis], high) - max(at, low) for at in starts])
     return cells
 
 
