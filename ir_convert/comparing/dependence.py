@@ -1,0 +1,28 @@
+"""Which tensors hang on the input's values, and which of those on a choice among them."""
+
+from ir_convert.graph import Graph
+from ir_convert.opdef import OPS
+from ir_convert.passes.legalize import legalize
+
+_CHOOSING = {"Compress", "Floor", "RoiPool", "Suppress", "TopIndices"}
+
+
+def in_core_ops(model: Graph) -> Graph:
+    return legalize(model, lambda call: OPS[call.op].is_core)
+
+
+def dependence(model: Graph) -> tuple[set[str], set[str]]:
+    """The nodes' results that vary with the inputs' values, and those of them that may jump.
+
+    A tensor may jump if it lies after a threshold or a ranking.
+    """
+    # Within an activation's decomposition, a comparison only joins pieces that meet.
+    thresholds = {node.output for node in model.nodes if node.op == "Greater"}
+    varying, chosen = set(model.inputs), set[str]()
+    for node in in_core_ops(model).nodes:
+        if node.op == "Positions" or varying.isdisjoint(node.inputs):
+            continue
+        varying.add(node.output)
+        if node.op in _CHOOSING or node.output in thresholds or not chosen.isdisjoint(node.inputs):
+            chosen.add(node.output)
+    return varying - model.inputs.keys(), chosen
