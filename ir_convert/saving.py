@@ -42,7 +42,7 @@ def save(
         raise ModelError(f"{path.suffix} files have no option {option!r}")
     with staged(path, protect) as stand_in:
         backend.write(model, stand_in, **options)
-        return compare_export(model, backend, stand_in) if verify else None
+        return compare_export(model, backend, stand_in, options) if verify else None
 
 
 def choose_backend(path: Path, to: str | None) -> tuple[Backend, Path]:

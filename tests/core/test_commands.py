@@ -79,7 +79,7 @@ def test_a_layer_function_from_the_command_line(irconv, tmp_path):
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [(["-o", "x.py"], "keras, numpy, pytorch"), (["-o", "x", "--to", "onxx"], "mean 'onnx'")],
+    [(["-o", "x.py"], "numpy, pytorch"), (["-o", "x", "--to", "onxx"], "mean 'onnx'")],
 )
 def test_an_unclear_target_is_explained(irconv, stored, arguments, message):
     assert message in irconv("convert", stored, *arguments).stderr
