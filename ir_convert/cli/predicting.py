@@ -58,11 +58,11 @@ def report(image: Path, key: str, results: Sequence[Any], as_json: bool) -> None
         ]
         click.echo(json.dumps({"image": str(image), key: rows}))
         return
-    click.echo(_shown(click.format_filename(image)))
+    click.echo(shown(click.format_filename(image)))
     if not results:
         click.echo(f"  no {key}")
         return
-    labels = [_shown(row.label) for row in results]
+    labels = [shown(row.label) for row in results]
     width = max(map(len, ["label", *labels]))
     heading = "".join(f"{name:>8}" for name in results[0]._fields[2:])
     click.echo(f"  class  {'label':{width}}{heading}")
@@ -76,6 +76,6 @@ def _number(value: float) -> float | None:
     return float(f"{value:.7g}") if math.isfinite(value) else None
 
 
-def _shown(text: str) -> str:
+def shown(text: str) -> str:
     """Text from a file, unable to steer the terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -10,10 +10,14 @@ from ir_convert.graph import Graph, Node
 from ir_convert.passes.decode_boxes import Candidates, decode, joined
 from ir_convert.passes.measure import pair, places
 from ir_convert.passes.replay import Replay
+from ir_convert.shapes import is_free
 from ir_convert.vision.heads import Selection, darknet_heads, dialect_of, ssd_output
 
 Shares = tuple[Tensor, Tensor]
-"""The share of the input's height and of its width that a letterboxed image takes: (images, 1)."""
+"""The share of the input's height and of its width that a letterboxed image takes.
+
+Each is (images, 1), or (1, 1) if all images have one size.
+"""
 
 
 def require_detector(model: Graph) -> None:
@@ -126,7 +130,7 @@ def _ssd_rows(output: Tensor, shares: Shares | None, selection: Selection) -> Te
     centres, sizes = (low + high) / 2, high - low
     if shares:
         by_image = pair(rows, shares[1], shares[0])
-        centres, sizes = _unboxed(
-            centres, sizes, ops.gather(by_image, rows.slice(1, 0, 1).reshape(-1))
-        )
+        if is_free(by_image.shape[0]) or by_image.shape[0] > 1:
+            by_image = ops.gather(by_image, rows.slice(1, 0, 1).reshape(-1))
+        centres, sizes = _unboxed(centres, sizes, by_image)
     return ops.concat(rows.slice(1, 0, 3), centres, sizes, axis=1)

@@ -24,6 +24,9 @@ SUFFIXES = frozenset(
 )
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
+# Pillow remarks on large images and on odd metadata. `catch_warnings` is not safe among threads.
+warnings.filterwarnings("ignore", module=r"PIL\.(Image|JpegImagePlugin|TiffImagePlugin)")
+
 
 def find_images(paths: Iterable[StrPath]) -> list[Path]:
     """The files named, with each folder replaced by the images directly in it, in name order."""
@@ -34,13 +37,13 @@ def find_images(paths: Iterable[StrPath]) -> list[Path]:
                 path.stat()
                 found.append(path)
                 continue
-            inside = [file for file in sorted(path.iterdir()) if _is_image(file)]
+            inside = [file for file in sorted(path.iterdir()) if is_image(file)]
         require(inside, f"{path} holds no images")
         found += inside
     return found
 
 
-def _is_image(file: Path) -> bool:
+def is_image(file: Path) -> bool:
     return file.suffix.lower() in SUFFIXES and not file.name.startswith(".") and file.is_file()
 
 
@@ -68,8 +71,7 @@ def read_image(image: ImageLike, channels: int = 3, *, at_least: int | None = No
 
 
 def _read_file(path: Path, channels: int, at_least: int | None) -> Pixels:
-    with os_faults(path), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Pillow remarks on large images and on odd metadata
+    with os_faults(path):
         try:
             with Image.open(path, formats=_FORMATS) as image:
                 if at_least:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,6 +25,7 @@ Mean = ArrayLike | StrPath
 """One value, one for each channel, a mean image, or a .binaryproto or .npy file of those."""
 MARGIN = 127.5
 """The grey of a letterbox."""
+_FITS: tuple[Fit, ...] = get_args(Fit)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,8 +72,9 @@ class Preprocessing:
         if bgr is None:
             bgr = bool(known.get("bgr", model.metadata.get("source") == "caffe"))
         fit = choose_fit(model, letterbox)
+        as_darknet = dialect_of(model) or known.get("sampling") == "darknet"
         resizing = Resizing(
-            fit, "darknet" if dialect_of(model) else "opencv", canvas if fit == "stretch" else None
+            fit, "darknet" if as_darknet else "opencv", canvas if fit == "stretch" else None
         )
         return cls((channels, height, width), resizing, bgr and channels > 1, means, scale)
 
@@ -132,9 +134,9 @@ def choose_fit(model: Graph, letterbox: bool | None) -> Fit:
     plain: Fit = "crop" if dialect == "alexeyab" and not is_detector(model) else "stretch"
     if letterbox is not None:
         return "letterbox" if letterbox else plain
-    stated = (_stated(model) or {}).get("fit")
-    if stated in ("stretch", "letterbox"):
-        return "letterbox" if stated == "letterbox" else "stretch"
+    for fit in _FITS:
+        if fit == (_stated(model) or {}).get("fit"):
+            return fit
     if not dialect or any(head.op == "GridDetection" for head in darknet_heads(model)):
         return plain
     net = Section("net", dict(model.metadata["darknet"].get("net", {})))
