@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from ir_convert.errors import ModelError, require
 from ir_convert.files import StrPath, os_faults, staged
@@ -23,6 +23,15 @@ SUFFIXES = frozenset(
     for suffix in "bmp gif jfif jpeg jpg pbm pgm png pnm ppm tga tif tiff webp".split()  # noqa: SIM905
 )
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 # Pillow remarks on large images and on odd metadata. `catch_warnings` is not safe among threads.
 warnings.filterwarnings("ignore", module=r"PIL\.(Image|JpegImagePlugin|TiffImagePlugin)")
@@ -57,7 +66,7 @@ def read_image(image: ImageLike, channels: int = 3, *, at_least: int | None = No
     if isinstance(image, str | os.PathLike):
         return _read_file(Path(image), channels, at_least)
     if isinstance(image, Image.Image):
-        return _pixels(ImageOps.exif_transpose(image), channels)
+        return _pixels(_upright(image), channels)
     array = np.asarray(image)
     array = array[..., None] if array.ndim == 2 else array
     require(
@@ -76,12 +85,18 @@ def _read_file(path: Path, channels: int, at_least: int | None) -> Pixels:
             with Image.open(path, formats=_FORMATS) as image:
                 if at_least:
                     image.draft(None, (at_least, at_least))
-                ImageOps.exif_transpose(image, in_place=True)
-                return _pixels(image, channels)
+                return _pixels(_upright(image), channels)
         except UnidentifiedImageError:
             raise ModelError(f"{path} is not an image in {', '.join(_FORMATS)} format") from None
         except (Image.DecompressionBombError, ModelError, SyntaxError, ValueError) as fault:
             raise ModelError(f"{path}: {fault}") from None
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """Unlike `ImageOps.exif_transpose`, this does not rewrite the EXIF, which fails on odd tags."""
+    image.load()  # a TIFF turns itself here, and drops its tag
+    turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return image if turn is None else image.transpose(turn)
 
 
 def _pixels(image: Image.Image, channels: int) -> Pixels:

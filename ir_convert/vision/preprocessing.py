@@ -98,7 +98,7 @@ class Preprocessing:
 
     def as_metadata(self) -> dict[str, Any]:
         """The value of the "preprocess" key."""
-        facts = {
+        facts: dict[str, Any] = {
             "fit": self.resizing.fit,
             "sampling": self.resizing.sampling,
             "bgr": self.bgr,

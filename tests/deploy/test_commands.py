@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 import ir_convert
 from deploy import toys
@@ -187,19 +187,34 @@ def test_a_sliver_still_fits(size):
 def test_kinds_of_image(tmp_path):
     rgb = toys.photo()
     grey, palette = rgb[..., :1].repeat(3, axis=2), Image.fromarray(rgb).quantize(16)
-    turned = Image.Exif()
-    turned[0x0112] = 6
     for image, options, expected in [
         (Image.fromarray(rgb[..., 0]), {}, grey),
         (Image.fromarray(rgb[..., 0].astype(np.uint16) * 257), {}, grey),
         (Image.fromarray(np.dstack([rgb, rgb[..., 0]])), {}, rgb),
         (palette, {"transparency": bytes(range(16))}, np.asarray(palette.convert("RGB"))),
-        (Image.fromarray(np.rot90(rgb)), {"exif": turned}, rgb),
     ]:
         image.save(tmp_path / "image.png", **options)
         np.testing.assert_array_equal(read_image(tmp_path / "image.png"), expected)
     with pytest.raises(ModelError, match="must be uint8"):
         read_image(rgb / 255)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tiff"])
+def test_exif_orientation(tmp_path, suffix):
+    path, exif = tmp_path / f"turned.{suffix}", Image.Exif()
+    for orientation in range(1, 9):
+        exif[0x0112] = orientation
+        Image.fromarray(toys.photo()).save(path, exif=exif)
+        with Image.open(path) as image:
+            np.testing.assert_array_equal(read_image(path), ImageOps.exif_transpose(image))
+        assert read_image(path).shape[0] == (97 if orientation > 4 else 45)
+
+
+def test_a_grey_model_takes_colour_photos(tmp_path, photo):
+    cfg, _ = toys.darknet(tmp_path, "classifier")
+    cfg.write_text(cfg.read_text().replace("channels=3", "channels=1"))
+    classifier = ir_convert.Classifier(ir_convert.load(cfg))
+    assert classifier(photo) == classifier(Image.open(photo).convert("L"))
 
 
 def test_an_image_past_the_limit_is_refused_unread(tmp_path):
