@@ -1,4 +1,4 @@
-"""Commands that also take the flags of mmtoir, mmtocode and mmconvert, by rewriting them as ours."""
+"""Commands that also take the flags of mmtoir, mmtocode and mmconvert, rewritten as ours."""
 
 from collections.abc import Mapping
 from itertools import zip_longest

@@ -63,9 +63,8 @@ def asked_shapes(shapes: Mapping[str, Shape], ranks: Mapping[str, int | None]) -
 
 def unknown_size(name: str, sizes: Iterable[object]) -> ModelError:
     example = ",".join(map(str, sizes)) or "N,C,H,W"
-    return ModelError(
-        f"input {name!r} has no fixed size: give one (input_shapes=, --input-shape {name}={example})"
-    )
+    how = f"input_shapes=, --input-shape {name}={example}"
+    return ModelError(f"input {name!r} has no fixed size: give one ({how})")
 
 
 def refuse_nodes(faults: Mapping[Origin, str]) -> None:

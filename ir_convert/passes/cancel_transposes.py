@@ -12,6 +12,7 @@ import numpy as np
 from ir_convert import ops
 from ir_convert.draft import Tensor
 from ir_convert.graph import Array, Graph, Node
+from ir_convert.names import UniqueNames
 from ir_convert.opdef import Ints
 from ir_convert.passes.cut import prune
 from ir_convert.passes.replay import Replay
@@ -110,7 +111,7 @@ class _Canceller:
         self.reshaped_from: dict[Tensor, tuple[Tensor, Ints]] = {}
         self.pooled: set[Tensor] = set()
         self.reordered: dict[Node, tuple[Shape, Ints]] = {}
-        self.metadata = dict(graph.metadata)
+        self.metadata, self.names = dict(graph.metadata), UniqueNames(graph.shapes)
 
     def run(self) -> Graph:
         for name in self.graph.inputs:
@@ -119,7 +120,9 @@ class _Canceller:
         for node in self.graph.nodes:
             with self.draft.layer(node.origin):
                 view = self.views[node.output] = self._visit(node)
-                keeps_name = node not in self.reordered or node.op == "Dense"
+                keeps_name = node.op == "Dense" or not (
+                    node in self.reordered or node.op == "Transpose"
+                )
                 if node.output in self.graph.outputs:
                     outputs[node.output] = self.draft.name(self._apply(view), node.output)
                 elif view.is_plain and keeps_name and not view.base.name:
@@ -132,8 +135,8 @@ class _Canceller:
         tensor, readers = self.views[name].base, self.graph.readers[name]
         while readers and readers[0].op in _CARRIERS and len(readers[0].shape) == tensor.rank:
             readers = self.graph.readers[readers[0].output]
-        if readers and readers[0].op == "Transpose":
-            order = readers[0].attrs["order"]
+        order = to_channels_first(tensor.rank)
+        if readers and readers[0].op == "Transpose" and readers[0].attrs["order"] == order:
             with self.draft.layer(name):
                 view = self.views[name] = _View(tensor.transpose(*order), _inverse(order))
             self.applied[view] = tensor
@@ -142,6 +145,8 @@ class _Canceller:
         first = self.views[node.inputs[0]]
         if node.op == "Transpose":
             return first.transposed(node.attrs["order"])
+        if not first.is_plain and (carried := self._carry_layer(node, first)):
+            return _View(carried, first.order)
         views = [self.views[name] for name in node.inputs if name]
         moved = [view for view in views if not view.is_plain]
         if moved and node.op in _CARRIERS:
@@ -155,13 +160,28 @@ class _Canceller:
         if node.op == "Dense" and node in self.reordered:
             weight = self.graph.parameters[node.inputs[1]]
             data = reorder_columns(weight.data, *self.reordered[node])
-            inputs[1] = self.draft.store("", replace(weight, data=data))
+            name = self.names.claim(f"{node.inputs[1]}/reordered")
+            inputs[1] = self.draft.store(name, replace(weight, data=data))
         result = self.draft.apply(node.op, inputs, node.attrs)
         if node.op == "GlobalPool":
             self.pooled.add(result)
         if node.op == "Reshape" and inputs[0]:
             self.reshaped_from[result] = inputs[0], node.attrs["shape"]
         return _View.of(result)
+
+    def _carry_layer(self, node: Node, view: _View) -> Tensor | None:
+        """Ops whose other inputs are stored, and have no layout to follow."""
+        if node.op not in ("Dense", "Gather") or not node.has_stored_weights:
+            return None
+        operand, *bias = (self._apply(self.views[name]) for name in node.inputs[1:])
+        if node.op == "Gather":
+            axis = view.order[node.attrs["axis"]]
+            return ops.gather(view.base, operand, axis=axis) if operand.rank == 1 else None
+        if view.order != to_channels_last(4) or not operand.parameter:
+            return None
+        kernel = replace(operand.parameter, data=operand.parameter.data[:, :, None, None])
+        name = self.names.claim(f"{node.inputs[1]}/kernel")
+        return ops.conv(view.base, self.draft.store(name, kernel), *bias)
 
     def _carry(self, node: Node, views: list[_View], order: Ints) -> _View:
         """The node computed in the layout that `order` would have been applied to."""

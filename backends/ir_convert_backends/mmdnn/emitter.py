@@ -42,7 +42,7 @@ class Emitter:
         self._variables = UniqueNames((*_RESERVED, "x"))
 
     def add(
-        self, name: str, op: str, inputs: Sequence[str], shape: Shape, **attrs: object
+        self, name: str, op: str, inputs: Sequence[str], shape: Shape, /, **attrs: object
     ) -> schema.NodeDef:
         """Add a node. `inputs` are the names of other nodes; `shape` is channels first."""
         entry = self.message.node.add(

@@ -9,8 +9,9 @@ from ir_convert.backend import OpTable
 from ir_convert.errors import require
 from ir_convert.graph import Array, Call, Node
 from ir_convert.passes.cancel_transposes import dense_readers, reorder_columns, to_channels_last
+from ir_convert.shapes import with_size
 from ir_convert.windows import reached_pads
-from ir_convert_backends.mmdnn.emitter import Emitter, all_pads, around
+from ir_convert_backends.mmdnn.emitter import Emitter, all_pads, around, set_shape
 
 TABLE = OpTable[Callable[[Emitter, Node], None]]()
 
@@ -142,7 +143,7 @@ def _per_channel(out: Emitter, node: Node, index: int, default: float) -> Array:
 
 @TABLE.register("Scale", when=_is_per_channel)
 def scale(out: Emitter, node: Node) -> None:
-    # Every target of MMdnn has BatchNorm, and only some have Scale. Variance + epsilon is exactly 1.
+    # Every target of MMdnn has BatchNorm, and only some have Scale. Its divisor is exactly 1.
     epsilon, zeros = 2.0**-10, np.zeros(node.shape[1], np.float32)
     out.result(node, "BatchNorm", epsilon=epsilon, scale=True, bias=True)
     gain, bias = _per_channel(out, node, 1, 1), _per_channel(out, node, 2, 0)
@@ -170,6 +171,15 @@ def flatten(out: Emitter, node: Node) -> None:
     out.result(node, "Flatten")
 
 
+def _keeps_channels(call: Call) -> bool:
+    return len(call.shape) > 2 and call.shape[:2] == call.input_shape[:2]
+
+
+@TABLE.register("Reshape", when=_keeps_channels)
+def reshape(out: Emitter, node: Node) -> None:
+    out.result(node, "Reshape", shape=(-1, *node.shape[2:], node.shape[1]))
+
+
 @TABLE.register("Dense", when=lambda call: call.has_stored_weights and len(call.shape) == 2)
 def dense(out: Emitter, node: Node) -> None:
     weight, bias = np.asarray(out.array(node, 1)), out.array(node, 2)
@@ -184,26 +194,23 @@ def concat(out: Emitter, node: Node) -> None:
     out.result(node, "Concat", len(node.inputs), axis=_axis(node))
 
 
-@TABLE.register("Chunk")
-def chunk(out: Emitter, node: Node) -> None:
-    parts, source = node.attrs["parts"], out.operand(node.inputs[0], len(node.shape))
+@TABLE.register("Slice", when=lambda call: call.attrs["step"] == 1 and _axis(call) > 0)
+def take_slice(out: Emitter, node: Node) -> None:
+    axis, shape = node.attrs["axis"], node.input_shape
+    start, stop, _ = slice(node.attrs["start"], node.attrs["stop"]).indices(shape[axis])
+    cut = start, shape[axis] - stop
+    if len(shape) == 4 and _axis(node) < 3:
+        out.result(node, "Crop", border=(*cut, 0, 0) if _axis(node) == 1 else (0, 0, *cut))
+        return
+    parts = tuple(size for size in (cut[0], stop - start, cut[1]) if size)
+    inputs, attrs = [out.operand(node.inputs[0], len(shape))], {"axis": _axis(node), "split": parts}
     split = out.add(
-        f"{node.output}/split", "Split", [source], node.shape, axis=_axis(node), split=parts
+        f"{node.output}/split", "Split", inputs, with_size(shape, axis, parts[0]), **attrs
     )
-    shapes = split.attr["_output_shapes"].list.shape
-    shapes.extend([shapes[0]] * (parts - 1))
-    part = f"{split.name}:{node.attrs['index']}"
-    out.entries[node.output] = out.add(node.output, "Dropout", [part], node.shape, keep_prob=0.0)
-
-
-@TABLE.register(
-    "Slice", when=lambda c: len(c.shape) == 4 and _axis(c) in (1, 2) and c.attrs["step"] == 1
-)
-def crop(out: Emitter, node: Node) -> None:
-    size = node.input_shape[_axis(node) + 1]
-    start, stop, _ = slice(node.attrs["start"], node.attrs["stop"]).indices(size)
-    cut = start, size - stop
-    out.result(node, "Crop", border=(*cut, 0, 0) if _axis(node) == 1 else (0, 0, *cut))
+    for size in parts[1:]:
+        set_shape(split.attr["_output_shapes"].list.shape.add(), with_size(shape, axis, size))
+    kept = f"{split.name}:{int(start > 0)}"
+    out.entries[node.output] = out.add(node.output, "Dropout", [kept], node.shape, keep_prob=0.0)
 
 
 @TABLE.register("Pad", when=lambda call: call.attrs["value"] == 0)

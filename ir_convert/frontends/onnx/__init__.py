@@ -61,15 +61,17 @@ def _input_shapes(file: ModelFile, names: Sequence[str], options: ReadOptions) -
     """Each input's shape. Its first symbolic size is free, as the batch; others must be given."""
     types = {name: value.type.tensor_type for name, value in file.inputs.items()}
     ranks = {name: len(t.shape.dim) if t.HasField("shape") else None for name, t in types.items()}
-    recorded = {k: v for k, v in file.recorded_shapes().items() if ranks.get(k) == len(v)}
+    recorded = {k: v for k, v in file.recorded_shapes.items() if ranks.get(k) == len(v)}
     asked = recorded | asked_shapes(options.input_shapes, ranks)
     symbols: dict[tuple[str, int], Free] = {}
     shapes = {}
     for name in names:
         require(file.inputs[name].type.HasField("tensor_type"), f"input {name!r} is not a tensor")
         dims = types[name].shape.dim
+        empty = any(dim.HasField("dim_value") and not dim.dim_value for dim in dims[1:])
+        require(name in asked or not empty, f"input {name!r} is declared empty")
         open_axes = [axis for axis, dim in enumerate(dims) if dim.dim_value < 1]
-        is_batch = open_axes[:1] == [0] or (len(open_axes) == 1 and len(dims) < 4)
+        is_batch = open_axes[:1] == [0] or open_axes == [1]  # a sequence has its time axis first
         if name not in asked and (ranks[name] is None or len(open_axes) > is_batch):
             example = [dim.dim_value if dim.dim_value > 0 else "?" for dim in dims]
             raise unknown_size(name, [1, *example[1:]] if example[:1] == ["?"] else example)

@@ -12,11 +12,20 @@ from ir_convert import ops
 from ir_convert.draft import Tensor
 from ir_convert.errors import require
 from ir_convert.frontends.onnx.model import element_type
-from ir_convert.frontends.onnx.reader import HANDLERS, Known, Reader, Size, Value, is_known, reads
+from ir_convert.frontends.onnx.reader import (
+    HANDLERS,
+    Known,
+    Reader,
+    Size,
+    Value,
+    is_known,
+    known,
+    reads,
+)
 from ir_convert.shapes import is_free
 
 _LARGEST = float(np.finfo(np.float32).max)
-# A fit of atanh(erf(x)) / x as a polynomial in x^2, on 0 <= x <= 4. erf is then as exact as float32.
+# A fit of atanh(erf(x)) / x as a polynomial in x^2, on 0 <= x <= 4. erf is then within 6e-8.
 _ERF = (1.1283797, 0.10276548, -1.8438146e-4, -6.257217e-4, 8.971345e-5, -5.985842e-6, 1.589694e-7)
 
 
@@ -91,7 +100,7 @@ def unary(reader: Reader, x: Value, **attrs: Any) -> Value:
 def _whole_quotient(a: Known, b: Known) -> Any:
     """ONNX rounds a quotient of integers towards zero. Sizes, being positive, may round down."""
     require(np.all(b != 0), "it divides by zero")
-    return a // b if a.dtype == object else (a - np.fmod(a, b)) // b
+    return a // b if np.result_type(a, b) == object else (a - np.fmod(a, b)) // b
 
 
 _BINARY: dict[str, tuple[Callable[..., Any], Callable[[Tensor, Tensor], Tensor]]] = {
@@ -121,11 +130,11 @@ def _fold(reader: Reader, op: str, a: Known, b: Known) -> Known:
     if object not in (a.dtype, b.dtype):
         return np.asarray(function(a, b))
     if op == "Equal" and b.dtype != object and (b < 0).all():  # how exporters look for a -1
-        a = np.array([0 if isinstance(x, Size) else x for x in a.flat]).reshape(a.shape)
-    numbers = [[reader.number(item) for item in x.ravel().tolist()] for x in (a, b)]
-    if op in _LINEAR and dtype.kind != "f" and is_free(*numbers[0], *numbers[1]):
-        a, b = (np.array(n, object).reshape(x.shape) for n, x in zip(numbers, (a, b), strict=True))
-        return np.asarray(function(a, b), object)
+        items = [0 if isinstance(x, Size) or is_free(x) else x for x in reader.items(a, "input")]
+        return np.asarray(np.reshape(items, a.shape) == b)
+    if op in _LINEAR and dtype.kind != "f":
+        a, b = (known([*map(reader.number, reader.items(x, "input"))], x.shape) for x in (a, b))
+        return np.asarray(function(a, b), np.result_type(a, b))
     return np.asarray(function(reader.plain(a).astype(dtype), reader.plain(b).astype(dtype)))
 
 

@@ -10,19 +10,28 @@ from ir_convert import ops
 from ir_convert.draft import Tensor
 from ir_convert.errors import require
 from ir_convert.frontends.onnx.layout import Operand
-from ir_convert.frontends.onnx.reader import Known, Reader, Value, reads
+from ir_convert.frontends.onnx.reader import Known, Reader, Value, known, reads
+from ir_convert.limits import MAX_RANK
 from ir_convert.shapes import axis_index, broadcast, describe
 
 
 @reads("Gemm")
 def gemm(reader: Reader, a: Value, b: Value, c: Value | None = None, **attrs: Any) -> Value:
-    require(len(a.shape) == len(b.shape) == 2, "its inputs must be matrices")
-    x = reader.tensor(a).transpose(1, 0) if attrs.get("transA") else reader.tensor(a)
+    require(a.shape and len(b.shape) == 2, "its second input must be a matrix")
+    x, rank = reader.tensor(a), len(a.shape)
+    if rank == 1:
+        x = reader.rearranged(x, [None, 0])
+    elif attrs.get("transA"):
+        x = x.transpose(*range(rank - 2), rank - 1, rank - 2)
     weight = reader.kernel(b, transposed=not attrs.get("transB"))
     alpha, beta = attrs.get("alpha", 1), attrs.get("beta", 1)
-    if c is None or (alpha == beta == 1 and c.shape == weight.shape[:1]):
-        return ops.dense(x, weight, reader.weight(c)) * alpha
-    return ops.dense(x, weight) * alpha + reader.stored(c, "weight") * beta
+    if c is None or beta == 0:
+        y = ops.dense(x, weight) * alpha
+    elif alpha == beta == 1 and c.shape == weight.shape[:1]:
+        y = ops.dense(x, weight, reader.weight(c))
+    else:
+        y = ops.dense(x, weight) * alpha + reader.stored(c, "weight") * beta
+    return reader.rearranged(y, [1]) if rank == 1 else y
 
 
 @reads("MatMul")
@@ -134,14 +143,23 @@ def prelu(reader: Reader, x: Value, slope: Value) -> Value:
     return ops.relu(source) - ops.relu(-source) * reader.stored(slope, "weight")
 
 
+def _log_softmax(x: Tensor, axes: tuple[int, ...]) -> Tensor:
+    """The largest entry's term of 1 is summed apart, or it would round the others away."""
+    shifted = x - ops.reduce(x, kind="max", axes=axes)
+    largest = 1 - (shifted < 0)
+    ties = ops.reduce(largest, kind="sum", axes=axes) - 1
+    rest = ops.reduce(ops.exp(shifted) - largest, kind="sum", axes=axes) + ties
+    total = rest + 1
+    return shifted - (ops.log(total) + (rest - (total - 1)) / total)
+
+
 @reads("Softmax", "LogSoftmax")
 def softmax(reader: Reader, x: Value, *, axis: int | None = None) -> Value:
     source = reader.tensor(x)
     first = axis_index((1 if reader.opset < 13 else -1) if axis is None else axis, x.shape)
     axes = tuple(range(first, source.rank)) if reader.opset < 13 else (first,)
     if reader.op == "LogSoftmax":
-        shifted = source - ops.reduce(source, kind="max", axes=axes)
-        return shifted - ops.log(ops.reduce(ops.exp(shifted), kind="sum", axes=axes))
+        return _log_softmax(source, axes)
     if len(axes) == 1:
         return ops.softmax(source, axis=first)
     return ops.reshape_like(ops.softmax(ops.flatten(source, start=first), axis=first), source)
@@ -195,8 +213,7 @@ def reduce(reader: Reader, x: Value, axes: Operand = None, **attrs: int) -> Valu
 
 @reads("ReduceProd")
 def product(reader: Reader, x: Value, axes: Operand = None, **attrs: int) -> Known:
-    """For shape arithmetic only."""
     items, keep = reader.items(x, "input"), attrs.get("keepdims", 1)
-    require(_axes(reader, x, axes, attrs) == (0,) and len(items) < 100, "it is only for shapes")
-    require(len(x.shape) == 1, "it is only for shapes")
-    return np.array([prod(map(reader.number, items))], object).reshape((1,) * bool(keep))
+    is_shape = len(x.shape) == 1 and len(items) <= MAX_RANK and reader.types[0].kind == "i"
+    require(is_shape and _axes(reader, x, axes, attrs), "it is supported for shapes only")
+    return known([prod(map(reader.number, items))], (1,) * bool(keep))

@@ -13,7 +13,7 @@ from ir_convert.errors import ModelError, require
 from ir_convert.frontends.onnx.reader import Known, Reader, Size, Value, is_known, known, reads
 from ir_convert.opdef import Ints
 from ir_convert.ops.layout import image_shape
-from ir_convert.shapes import axis_index, broadcast, describe, is_free, with_size
+from ir_convert.shapes import Shape, axis_index, broadcast, describe, is_free, with_size
 
 Operand = Value | Ints | None
 """What is an attribute in old opsets, and an input in new ones."""
@@ -38,13 +38,14 @@ def shape_of(_: Reader, x: Value, *, start: int = 0, end: int | None = None) -> 
 
 @reads("Size")
 def size_of(reader: Reader, x: Value) -> Value:
-    return known([prod(map(reader.number, _sizes(x)))]).reshape(())
+    return known([prod(map(reader.number, _sizes(x)))], ())
 
 
 @reads("Reshape")
 def reshape(reader: Reader, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     items = reader.items(shape, "shape")
     if isinstance(x, np.ndarray):
+        reader.reserve(*x.shape)
         sizes = reader.numbers(items, "shape")
         return x.reshape([n or (0 if allowzero else x.shape[i]) for i, n in enumerate(sizes)])
     require(not allowzero or 0 not in items, "its result would be empty")
@@ -54,11 +55,29 @@ def reshape(reader: Reader, x: Value, shape: Value, *, allowzero: int = 0) -> Va
     if -1 not in target and (free := [i for i, size in enumerate(target) if is_free(size)]):
         target[free[0]] = -1
     y = ops.reshape(x, shape=tuple(target))
+    if x in reader.repeats and (repeated := _each_repeated(reader, x, y.shape)):
+        return repeated
     if x.rank < 2 or y.shape != (x.shape[0], prod(x.shape[1:])) or is_free(y.shape[1]):
         return y
     if target[0]:  # at another size, the rows would no longer be the batch
         reader.bake()
     return x if x.rank == 2 else ops.flatten(x)
+
+
+def _each_repeated(reader: Reader, x: Tensor, shape: Shape) -> Tensor | None:
+    """Exporters say `repeat` as a new axis, stretched and then merged into the one before it."""
+    source, new = reader.repeats[x]
+    size, count = x.shape[new - 1], x.shape[new]
+    if new < 2 or is_free(size, count) or shape != with_size(source.shape, new - 1, size * count):
+        return None
+    return take(reader, source, new - 1, np.arange(*reader.bake(size)).repeat(count))
+
+
+def _stretched(reader: Reader, x: Tensor, result: Tensor) -> Tensor:
+    found = reader.repeats.get(x)
+    if found and result.rank == x.rank and with_size(result.shape, found[1], 1) == x.shape:
+        reader.repeats[result] = found
+    return result
 
 
 def _is_copy(reader: Reader, x: Tensor, axis: int, item: Any) -> bool:
@@ -74,10 +93,11 @@ def _is_copy(reader: Reader, x: Tensor, axis: int, item: Any) -> bool:
 
 
 @reads("Flatten")
-def flatten(_: Reader, x: Value, *, axis: int = 1) -> Value:
+def flatten(reader: Reader, x: Value, *, axis: int = 1) -> Value:
     rank = len(x.shape)
     axis = axis if axis == rank else axis_index(axis, x.shape)
     if isinstance(x, np.ndarray):
+        reader.reserve(*x.shape)
         return x.reshape(prod(x.shape[:axis]), prod(x.shape[axis:]))
     if axis in (0, rank):
         return ops.reshape(x, shape=(-1, 1) if axis else (1, -1))
@@ -111,7 +131,10 @@ def unsqueeze(reader: Reader, x: Value, axes: Value | Ints) -> Value:
     rank, old = x.rank + len(new), iter(range(x.rank))
     added = {axis_index(axis, (1,) * rank) for axis in new}
     require(len(added) == len(new), f"axes {list(new)} repeat")
-    return reader.rearranged(x, [None if axis in added else next(old) for axis in range(rank)])
+    y = reader.rearranged(x, [None if axis in added else next(old) for axis in range(rank)])
+    if len(added) == 1:
+        reader.repeats[y] = x, min(added)
+    return y
 
 
 @reads("Transpose")
@@ -277,12 +300,17 @@ def _varies(items: Sequence[Any]) -> bool:
     return is_free(*(item.value if isinstance(item, Size) else item for item in items))
 
 
+def _repeated(reader: Reader, x: Known, shape: Shape) -> Known:
+    reader.reserve(*shape)
+    return np.broadcast_to(x, shape)
+
+
 @reads("ConstantOfShape")
 def constant_of_shape(reader: Reader, shape: Value, *, value: Known | None = None) -> Value:
     fill = np.zeros((), np.float32) if value is None else value.reshape(())
     items = reader.items(shape, "shape")
     if not _varies(items):
-        return np.broadcast_to(fill, reader.numbers(items, "shape"))
+        return _repeated(reader, fill, reader.numbers(items, "shape"))
     filled = _zeros(reader, items) + fill.item()
     reader.fills[filled] = float(fill)
     return filled
@@ -292,7 +320,7 @@ def constant_of_shape(reader: Reader, shape: Value, *, value: Known | None = Non
 def expand(reader: Reader, x: Value, shape: Value) -> Value:
     items = reader.items(shape, "shape")
     if isinstance(x, np.ndarray) and not _varies(items):
-        return np.broadcast_to(x, np.broadcast_shapes(x.shape, reader.numbers(items, "shape")))
+        return _repeated(reader, x, np.broadcast_shapes(x.shape, reader.numbers(items, "shape")))
     y = reader.tensor(x)
     for axis in range(-min(len(items), y.rank), 0):
         item = items[axis]
@@ -302,7 +330,7 @@ def expand(reader: Reader, x: Value, shape: Value) -> Value:
     if len(items) <= y.rank and all(item == 1 for item in items):
         return y
     broadcast(y.shape, tuple(item.value if isinstance(item, Size) else item for item in items))
-    return y + _zeros(reader, items)
+    return _stretched(reader, y, y + _zeros(reader, items))
 
 
 @reads("Tile")
@@ -312,11 +340,12 @@ def tile(reader: Reader, x: Value, repeats: Value) -> Value:
     if isinstance(x, np.ndarray):
         reader.reserve(*(size * count for size, count in zip(x.shape, counts, strict=True)))
         return np.tile(x, counts)
+    y = x
     for axis, count in enumerate(counts):
         if count != 1:
             reader.reserve(x.shape[axis], count)
-            x = take(reader, x, axis, np.tile(np.arange(*reader.bake(x.shape[axis])), count))
-    return x
+            y = take(reader, y, axis, np.tile(np.arange(*reader.bake(x.shape[axis])), count))
+    return _stretched(reader, x, y)
 
 
 @reads("Range")

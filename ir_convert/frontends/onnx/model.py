@@ -17,7 +17,10 @@ from ir_convert.limits import MAX_PROTOBUF_BYTES
 from ir_convert.shapes import Shape
 
 STANDARD_DOMAINS = ("", "ai.onnx")
-OPSETS = range(6, onnx.defs.onnx_opset_version() + 1)
+OPSETS = range(1, onnx.defs.onnx_opset_version() + 1)
+# What NumPy and Python raise for values that ONNX's rules do not allow either.
+MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+_NOTES = ("deployed", "input_shapes", "labels", "preprocess", "suppress")
 _TYPES = {
     *("FLOAT", "FLOAT16", "DOUBLE", "BOOL"),
     *(f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)),
@@ -53,14 +56,26 @@ class ModelFile:
         self.initializers = {tensor.name: tensor for tensor in self.graph.initializer}
         self.inputs = {x.name: x for x in self.graph.input if x.name not in self.initializers}
         self._external: dict[Path, memoryview] = {}
+        self.recorded_shapes: dict[str, Shape] = {}
+        self.metadata: dict[str, Any] = {}
+        if self.proto.producer_name == "irconv":
+            self._read_notes()
 
-    def recorded_shapes(self) -> dict[str, Shape]:
-        """The sizes for which irconv exported the model, where its inputs leave them symbolic."""
-        texts = [entry.value for entry in self.proto.metadata_props if entry.key == "input_shapes"]
+    def _read_notes(self) -> None:
+        """Take up what irconv's own exports say about themselves, as JSON."""
         try:
-            return {name: tuple(map(int, sizes)) for name, sizes in json.loads(texts[0]).items()}
-        except (AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError):
-            return {}  # another tool may use the key in its own way
+            texts = {entry.key: entry.value for entry in self.proto.metadata_props}
+            notes = {key: json.loads(texts[key]) for key in _NOTES if key in texts}
+            for name, sizes in notes.pop("input_shapes", {}).items():
+                self.recorded_shapes[name] = tuple(map(int, sizes))
+            makers = {name: node for node in self.graph.node for name in node.output}
+            for name, call in notes.pop("suppress", {}).items():
+                node = helper.make_node("Suppress", call["inputs"], [name], **call["attrs"])
+                node.domain = "irconv"
+                makers[name].CopyFrom(node)
+            self.metadata = notes
+        except (*MALFORMED, RecursionError) as fault:
+            raise ModelError(f"{self.path}: its metadata is damaged: {fault!r:.200}") from None
 
     def array(self, tensor: TensorProto) -> NDArray[Any]:
         with located(f"tensor {tensor.name!r}"):

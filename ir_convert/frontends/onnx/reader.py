@@ -25,7 +25,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 HANDLERS: dict[str, Callable[..., Value | Sequence[Value]]] = {}
 """Each takes the reader, then the node's inputs by position and its attributes by name."""
 
-MAX_FOLDED = 1 << 28  # values that folding may create in all, beyond those that the file holds
+MAX_FOLDED = 1 << 29  # values that folding may make in all, beyond copies of what the file holds
+_MAX_ITEMS = 1 << 16  # in a list of sizes or settings
 _MAX_EXACT = 1 << 24  # float32 holds every whole number up to here
 
 
@@ -64,6 +65,8 @@ class Reader:
         """For the indices that NonZero or NonMaxSuppression list, the mask that they stand for."""
         self.fills: dict[Tensor, float] = {}
         """Tensors that are one number throughout."""
+        self.repeats: dict[Tensor, tuple[Tensor, int]] = {}
+        """Tensors that are another one, repeated along a new axis: that tensor, and the axis."""
         self._names: dict[int, str] = {}
         self._stored: dict[tuple[int, bool], tuple[Known, Tensor]] = {}
         self._folded = 0
@@ -73,6 +76,11 @@ class Reader:
         array = array.view()
         self._names[id(array)] = name
         return array
+
+    def initializer(self, array: Known, name: str) -> Known:
+        """`name_array` for an array of the file's, which earns room for a few copies of itself."""
+        self._folded -= 4 * array.size
+        return self.name_array(array, name)
 
     def reserve(self, *shape: int) -> None:
         """Count an array that is about to be made, and refuse it if that is too much."""
@@ -98,6 +106,8 @@ class Reader:
         """The entries of an input that must be known when the model is read."""
         if isinstance(value, Tensor):
             raise ModelError(f"its {role} must be constant, and here depends on the model's input")
+        too_long = isinstance(value, np.ndarray) and value.size > _MAX_ITEMS
+        require(not too_long, f"its {role} has more than {_MAX_ITEMS:,} entries")
         return value.ravel().tolist() if isinstance(value, np.ndarray) else list(value)
 
     def numbers(self, value: Value | Sequence[Any], role: str) -> tuple[Any, ...]:
@@ -139,6 +149,7 @@ class Reader:
             exact = data.dtype.kind not in "iu" or np.abs(data).max(initial=0) <= _MAX_EXACT
             require(exact, f"it computes with integers past {_MAX_EXACT:,}, which float32 rounds")
             name = "" if transposed else self._names.get(id(value), "")
+            self.reserve(*data.shape)
             data = np.asarray(data, np.float32, order="C")
             self._stored[key] = value, self.draft.parameter(name, data, kind, decay=decay)
         return self._stored[key][1]
@@ -158,17 +169,12 @@ class Reader:
             target[at] = self.bake(moved[at])[0] if rank else -1
         return ops.reshape(x, shape=tuple(target))
 
-    def reshaped(self, x: Tensor, *sizes: int) -> Tensor:
-        """`x.reshape`, for sizes worked out from its present shape."""
-        self.bake()
-        return x.reshape(*sizes)
-
 
 def is_known(*values: Value | None) -> bool:
     return not any(isinstance(value, Tensor) for value in values)
 
 
-def known(items: Sequence[Any]) -> Known:
+def known(items: Sequence[Any], shape: Ints = (-1,)) -> Known:
     """A list of sizes as an array: of objects, if any of them must stay traceable."""
     traced = any(isinstance(item, Size) or is_free(item) for item in items)
-    return np.array(items, object if traced else np.int64)
+    return np.array(items, object if traced else np.int64).reshape(shape)

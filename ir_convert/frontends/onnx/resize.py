@@ -40,7 +40,7 @@ class _Axis:
             "half_pixel_symmetric": centres + self.old / 2 * (1 - self.new / exact),
             "pytorch_half_pixel": centres * (self.new > 1),
             "tf_half_pixel_for_nn": centres + 0.5,
-            "align_corners": at * last / (exact - 1) if exact > 1 else at * 0.0,
+            "align_corners": at * last / max(self.new - 1, 1),
             "asymmetric": at / self.scale,
             "tf_crop_and_resize": (start + along * (end - start)) * last,
         }

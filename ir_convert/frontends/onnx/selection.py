@@ -103,6 +103,12 @@ def suppress(
     return rows
 
 
+@reads("irconv.Suppress")
+def noted_suppress(reader: Reader, boxes: Value, scores: Value, **attrs: float) -> Value:
+    """Stands in for the Loop as which irconv writes the kinds of NMS that ONNX lacks."""
+    return ops.suppress(reader.tensor(boxes), reader.tensor(scores), **attrs)
+
+
 def _fill(reader: Reader, x: Value) -> float | None:
     if isinstance(x, Tensor):
         return reader.fills.get(x)

@@ -12,18 +12,16 @@ from ir_convert.errors import ModelError, require
 from ir_convert.files import printable
 from ir_convert.frontends.dataflow import refuse_nodes
 from ir_convert.frontends.onnx import arithmetic, layers, layout, resize, selection, windows
-from ir_convert.frontends.onnx.model import STANDARD_DOMAINS, ModelFile, element_type
+from ir_convert.frontends.onnx.model import MALFORMED, STANDARD_DOMAINS, ModelFile, element_type
 from ir_convert.frontends.onnx.reader import HANDLERS, Known, Reader, Value
 from ir_convert.graph import Graph, Origin
 from ir_convert.passes.cut import prune
-from ir_convert.shapes import NeedsFixedSize, Shape
+from ir_convert.shapes import NeedsFixedSize, Shape, is_free
 
 __all__ = ["Walk", "arithmetic", "layers", "layout", "resize", "selection", "windows"]
 
 _COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _COUNTS = ("ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "Shape", "Size")
-# What NumPy and Python raise for operands that ONNX's rules do not allow either.
-_MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
 class Walk:
@@ -32,6 +30,7 @@ class Walk:
         self.file, self.reader, self.arrays = file, reader, arrays
         self.values: dict[str, Value] = {}
         self.types: dict[str, np.dtype[Any]] = {}
+        self.has_free_input = False
         self.context = checker.C.CheckerContext()
         self.context.ir_version = onnx.IR_VERSION
         self.context.opset_imports = dict.fromkeys(STANDARD_DOMAINS, file.opset)
@@ -40,22 +39,23 @@ class Walk:
         self, inputs: Mapping[str, Shape], nodes: Sequence[NodeProto], outputs: Sequence[str]
     ) -> Graph:
         draft = self.reader.draft
+        self.has_free_input = any(is_free(*shape) for shape in inputs.values())
         for name, shape in inputs.items():
             with draft.layer(Origin(name, "input")):
                 self.types[name] = element_type(self.file.inputs[name].type.tensor_type.elem_type)
                 require(self.types[name] != np.float64, "irconv computes in float32, not float64")
                 self.values[name] = draft.input(name, shape)
-        self._read_all(nodes)
+        self._read_all(nodes, outputs)
         results = {name: self.reader.tensor(self._value(name)) for name in outputs}
-        metadata: dict[str, Any] = {"source": "onnx", "name": printable(self.file.path.stem)}
+        metadata = self.file.metadata | {"source": "onnx", "name": printable(self.file.path.stem)}
         if self.reader.size_is_baked:
             metadata["fixed_size"] = True
         return prune(draft.build(results, metadata))
 
-    def _read_all(self, nodes: Sequence[NodeProto]) -> None:
+    def _read_all(self, nodes: Sequence[NodeProto], outputs: Sequence[str]) -> None:
         faults: dict[Origin, str] = {}
         spoilt: set[str] = set()
-        wanted = {name for node in nodes for name in node.input} - {""}
+        wanted = {*outputs, *(name for node in nodes for name in node.input)} - {""}
         file = printable(self.file.path.name)
         for node in nodes:
             standard = node.domain in STANDARD_DOMAINS
@@ -65,24 +65,24 @@ class Walk:
                 with self.reader.draft.layer(origin):
                     require(op in HANDLERS, "this op is not supported")
                     if spoilt.isdisjoint(node.input):
-                        self._read(node, wanted)
+                        self._read(node, op, wanted)
                         continue
-            except NeedsFixedSize:
-                raise
             except ModelError as fault:
+                if isinstance(fault, NeedsFixedSize) and self.has_free_input:
+                    raise
                 faults[origin] = str(fault).removeprefix(f"{origin}: ")
-            except _MALFORMED as fault:
+            except MALFORMED as fault:
                 faults[origin] = f"its inputs or attributes are not valid ({str(fault)[:200]})"
             spoilt.update(filter(None, node.output))
         refuse_nodes(faults)
 
-    def _read(self, node: NodeProto, wanted: set[str]) -> None:
+    def _read(self, node: NodeProto, op: str, wanted: set[str]) -> None:
         reader, attrs = self.reader, self._attributes(node)
         inputs = [self._value(name) if name else None for name in node.input]
-        reader.op, reader.output_count = node.op_type, len(node.output)
+        reader.op, reader.output_count = op, len(node.output)
         reader.types = [self.types.get(name, np.dtype(np.float32)) for name in node.input]
         with np.errstate(all="ignore"):
-            result = HANDLERS[node.op_type](reader, *inputs, **attrs)
+            result = HANDLERS[op](reader, *inputs, **attrs)
         results = [result] if isinstance(result, Tensor | np.ndarray) else result
         for name in wanted.intersection(node.output[len(results) :]):
             raise ModelError(f"its output {name!r} is not supported")
@@ -95,16 +95,15 @@ class Walk:
 
     def _value(self, name: str) -> Value:
         if name not in self.values:
-            require(name in self.file.initializers, f"the output {name!r} is not supported")
             if name not in self.arrays:
                 self.arrays[name] = self.file.array(self.file.initializers[name])
-            self.values[name] = self.reader.name_array(self.arrays[name], name)
+            self.values[name] = self.reader.initializer(self.arrays[name], name)
             self.types[name] = self.arrays[name].dtype
         return self.values[name]
 
     def _attributes(self, node: NodeProto) -> dict[str, Any]:
         # The checker would look for a tensor's external data in the current folder.
-        if node.op_type != "Constant":
+        if node.op_type != "Constant" and node.domain != "irconv":
             try:
                 checker.check_node(node, self.context)
             except checker.ValidationError as fault:

@@ -91,12 +91,13 @@ def pool(reader: Reader, x: Value, *, kernel_shape: Ints, **attrs: Any) -> Value
     pads = _pads(reader, source, extents, strides, attrs)
     explicit = attrs.get("auto_pad", "NOTSET") in ("", "NOTSET")
     rounding: Rounding = "ceil" if attrs.get("ceil_mode") and explicit else "floor"
-    count_pads = bool(attrs.get("count_include_pad")) and any(pads)
+    count_pads = bool(attrs.get("count_include_pad"))
     if extents != kernel_shape:
         window = extents, strides, pads, rounding
         return _dilated_pool(reader, source, window, dilations, count_pads)
     if reader.op == "MaxPool":
         return ops.max_pool(source, kernel=extents, strides=strides, pads=pads, rounding=rounding)
+    count_pads &= any(pads)
     return ops.avg_pool(
         source, kernel=extents, strides=strides, pads=pads, rounding=rounding, count_pads=count_pads
     )
@@ -122,7 +123,9 @@ def _dilated_pool(
         if kind == "sum":
             before, after = pads[axis :: len(sizes)]
             end = before + sizes[axis]
-            counted = taps < end + after if count_pads else (before <= taps) & (taps < end)
+            fault = "ONNX's reference and ONNX Runtime disagree on its last window's divisor"
+            require(not count_pads or taps.max() < end + after, fault)
+            counted = (taps >= 0) if count_pads else (before <= taps) & (taps < end)
             x = x / counted.sum(1).reshape(-1, *[1] * (len(sizes) - 1 - axis))
     return x
 
