@@ -95,8 +95,11 @@ def _read_file(path: Path, channels: int, at_least: int | None) -> Pixels:
 def _upright(image: Image.Image) -> Image.Image:
     """Unlike `ImageOps.exif_transpose`, this does not rewrite the EXIF, which fails on odd tags."""
     image.load()  # a TIFF turns itself here, and drops its tag
-    turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    return image if turn is None else image.transpose(turn)
+    try:
+        turn = _TURNS[image.getexif()[ExifTags.Base.Orientation]]
+    except LookupError:  # the tag is absent, upright or empty
+        return image
+    return image.transpose(turn)
 
 
 def _pixels(image: Image.Image, channels: int) -> Pixels:

@@ -121,6 +121,19 @@ def test_generated_source_gets_it_too(irconv, tmp_path, target):
     toys.assert_same_rows(found.tolist(), rows_of(detector, [toys.photo()]))
 
 
+@pytest.mark.parametrize("suffix", ["onnx", "pb"])
+def test_a_deployed_model_reads_back(tmp_path, suffix):
+    model, images = toy(tmp_path, "greedy", "alexeyab"), [toys.photo()]
+    ir_convert.save(
+        ir_convert.deploy(model, preprocess=True, boxes="nms"), tmp_path / f"a.{suffix}"
+    )
+    back = ir_convert.load(tmp_path / f"a.{suffix}")
+    found = ir_convert.Session(back).run(images)["detections"]
+    toys.assert_same_rows(found, rows_of(ir_convert.Detector(model), images))
+    with pytest.raises(ModelError, match="built in already"):
+        ir_convert.Detector(back)
+
+
 def test_float16_is_in_the_layers_and_not_in_the_decoding(tmp_path):
     model = ir_convert.deploy(toy(tmp_path, "yolo"), boxes="decoded", letterbox=False)
     x = np.random.default_rng(0).random((1, 3, 32, 48))

@@ -17,7 +17,7 @@ _ON_FIRST_INPUT = (
     *("LeakyRelu", "MaxPool", "Relu", "Reshape", "Resize", "Sigmoid", "Slice", "Softplus"),
     *("SpaceToDepth", "Tanh", "Transpose"),
 )
-_ON_ALL_INPUTS = ("Add", "Clip", "Concat", "Max", "Mul", "PRelu")
+_ON_ALL_INPUTS = ("Add", "Clip", "Concat", "Max", "Mul")  # OpenCV has no PRelu in float16
 
 
 def use_float16(out: Emitter) -> None:

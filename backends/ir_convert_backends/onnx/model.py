@@ -18,10 +18,11 @@ from ir_convert.names import UniqueNames
 from ir_convert.passes.absorb_scale import absorb_scale
 from ir_convert.passes.fold_batch_norm import fold_batch_norm
 from ir_convert.passes.legalize import legalize
-from ir_convert.shapes import is_free
+from ir_convert.shapes import is_free, pinned
 from ir_convert.streaming import Pieces, nested, total_bytes, write_pieces
 from ir_convert_backends.onnx.emitter import BOOL, FLOAT, INT64, Emitter, LoopBody, OnnxNode
 from ir_convert_backends.onnx.half import use_float16
+from ir_convert_backends.onnx.suppress import is_standard_nms
 from ir_convert_backends.onnx.table import TABLE
 
 OPSETS = range(13, 22)
@@ -96,11 +97,18 @@ def _attribute(value: Any) -> Any:
 
 
 def _metadata(graph: Graph) -> list[onnx.StringStringEntryProto]:
-    """What a program needs in order to use the model, as JSON."""
+    """What a program needs in order to use the model, and irconv to read it back, as JSON."""
+    notes = {key: graph.metadata.get(key) for key in ("labels", "preprocess", "deployed")}
+    notes["input_shapes"] = {name: pinned(shape) for name, shape in graph.inputs.items()}
+    notes["suppress"] = {
+        node.output: {"inputs": node.inputs, "attrs": dict(node.attrs)}
+        for node in graph.nodes
+        if node.op == "Suppress" and not is_standard_nms(node)
+    }
     return [
-        onnx.StringStringEntryProto(key=key, value=json.dumps(graph.metadata[key]))
-        for key in ("labels", "preprocess", "deployed")
-        if key in graph.metadata
+        onnx.StringStringEntryProto(key=key, value=json.dumps(value))
+        for key, value in notes.items()
+        if value
     ]
 
 
