@@ -215,7 +215,7 @@ def _anchors(base_size: int, ratios: Floats, scales: Floats) -> NDArray[np.float
     """(width, height) of one cell's anchors: each ratio in whole pixels, at each scale."""
     widths = np.round(np.sqrt(base_size**2 / np.array(ratios)))
     sizes = np.stack([widths, np.round(widths * ratios)], axis=1)
-    return (sizes[:, None] * np.array(scales)[:, None]).reshape(-1, 2)
+    return np.array([size * scale for size in sizes for scale in scales])
 
 
 def _proposals_shape(scores: Tensor, deltas: Tensor, image: Tensor, **attrs: Any) -> Shape:

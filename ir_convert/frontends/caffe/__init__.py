@@ -1,6 +1,7 @@
 """Read Caffe models: settings from the prototxt, blobs from the caffemodel, joined by name."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ir_convert.errors import ModelError, require
@@ -9,11 +10,14 @@ from ir_convert.frontends import READINGS, ReadOptions
 from ir_convert.frontends.caffe.blob import Blob
 from ir_convert.frontends.caffe.build import NetBuilder
 from ir_convert.frontends.caffe.caffemodel import Caffemodel, read_caffemodel
+from ir_convert.frontends.caffe.inputs import UnknownShape
 from ir_convert.frontends.caffe.layers import LAYERS
 from ir_convert.frontends.caffe.net import Net, net_from_binary, net_from_text
 from ir_convert.frontends.caffe.preprocess import is_mean_file, read_mean
 from ir_convert.frontends.caffe.settings import check_structure
+from ir_convert.frontends.caffe.sizing import fitted_shape
 from ir_convert.graph import Graph
+from ir_convert.shapes import Shape
 
 __all__ = ["LAYERS", "read"]
 
@@ -29,17 +33,17 @@ def read(paths: Sequence[Path], options: ReadOptions) -> Graph:
         len(means) < 2 and len(binaries) < 2,
         "give at most a prototxt, a caffemodel and a mean file",
     )
-    net = read_net(first, options)
+    net = _read_net(first, options)
     model = read_caffemodel(binaries[0]) if binaries else None
     mean = read_mean(means[0]) if means else None
     if net.is_foreign_binary and any(
         x.spec.pooling_param.HasField("round_mode") for x in net.layers
     ):
         return _with_either_rounding(net, model, mean, options)
-    return NetBuilder(net, model, mean, options).build()
+    return _build(net, model, mean, options)
 
 
-def read_net(path: Path, options: ReadOptions) -> Net:
+def _read_net(path: Path, options: ReadOptions) -> Net:
     suffix = path.suffix.lower()
     if suffix == ".caffemodel" or (suffix != ".prototxt" and is_binary(mapped(path))):
         require(not is_mean_file(path), f"{path} is a mean image: give it after the model's files")
@@ -48,6 +52,21 @@ def read_net(path: Path, options: ReadOptions) -> Net:
         net = net_from_text(path)
     check_structure(net, options.ignore_fields)
     return net
+
+
+def _build(net: Net, model: Caffemodel | None, mean: Blob | None, options: ReadOptions) -> Graph:
+    def resized(shapes: Mapping[str, Shape]) -> NetBuilder:
+        shapes = {**options.input_shapes, **shapes}
+        return NetBuilder(net, model, mean, replace(options, input_shapes=shapes))
+
+    builder = resized({})
+    try:
+        return builder.build()
+    except UnknownShape as fault:
+        shape = fitted_shape(fault.value, builder, resized)
+        if not shape:
+            raise
+        return resized({fault.value.name: shape}).build()
 
 
 def _with_either_rounding(
@@ -63,7 +82,7 @@ def _with_either_rounding(
                 settings.ClearField("round_mode")
         if options.readings.get(_FIELD_13, choice) == choice:
             try:
-                graphs[choice] = NetBuilder(net, model, mean, options).build()
+                graphs[choice] = _build(net, model, mean, options)
             except ModelError as fault:
                 faults.append(fault)
     if not graphs:

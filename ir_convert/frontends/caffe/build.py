@@ -119,7 +119,8 @@ class NetBuilder:
             fault = f"the code of the Python layer {python.module}.{key} is not in the model"
         else:
             key = spec.type
-            fault = f"the layer type {key!r} is unknown{suggestion(key, LAYERS)}"
+            meant = next((name for name in LAYERS if name.lower() == key.lower()), key)
+            fault = f"the layer type {key!r} is unknown{suggestion(meant, LAYERS)}"
         cut = f", or stop before it with --output-tensor {spec.bottom[0]}" if spec.bottom else ""
         return f"{fault}. Supply it with --layer {key}=FILE.py:FUNCTION (layers=){cut}"
 

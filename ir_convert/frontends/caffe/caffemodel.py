@@ -41,7 +41,9 @@ class Caffemodel:
 
 def read_caffemodel(path: Path) -> Caffemodel:
     data = mapped(path)
-    require(data[:4] != b"\x89HDF", f"{path} is HDF5: have Caffe save it as a binary caffemodel")
+    require(
+        bytes(data[:4]) != b"\x89HDF", f"{path} is HDF5: have Caffe save it as a binary caffemodel"
+    )
     layers: list[StoredLayer] = []
     try:
         for number, value in scan(data):

@@ -36,7 +36,8 @@ def fill(filler: caffe.FillerParameter, shape: Shape, random: np.random.Generato
             return values
         case "positive_unitball":
             values = uniform(0, 1)
-            return np.divide(values, values.sum(tuple(range(1, len(shape))), keepdims=True))
+            values /= values.sum(tuple(range(1, len(shape))), keepdims=True)
+            return values
         case "bilinear":
             require(len(shape) == 4 and shape[2] == shape[3], "a bilinear filter must be square")
             size = shape[3]

@@ -18,6 +18,11 @@ _IMAGE_BLOCKS = ("data_param", "image_data_param", "window_data_param")
 class UnknownShape(ModelError):
     """The files do not say how large an input is."""
 
+    def __init__(self, value: Value) -> None:
+        option = f"--input-shape {value.name}=N,C,H,W (input_shapes=)"
+        super().__init__(f"nothing says how large {value.name!r} is: give {option}")
+        self.value = value
+
 
 def transformation(layer: Layer) -> caffe.TransformationParameter:
     """The layer's transform_param, with the fields that older files keep in its data block."""
@@ -57,12 +62,9 @@ def input_shape(value: Value, weights: Weights, mean: Blob | None) -> Shape:
     if shape is None and index == 0 and (size := _image_size(layer, mean)):
         batches = (getattr(layer.spec, block) for block in _IMAGE_BLOCKS)
         batch = next((block.batch_size for block in batches if block.HasField("batch_size")), 1)
-        shape = (batch, _channels(value, weights, mean), *size)
+        shape = (batch, channel_count(value, weights, mean) or 3, *size)
     if shape is None:
-        raise UnknownShape(
-            f"nothing says how large {value.name!r} is: give "
-            f"--input-shape {value.name}=N,C,H,W (input_shapes=)"
-        )
+        raise UnknownShape(value)
     return shape
 
 
@@ -77,7 +79,7 @@ def _image_size(layer: Layer, mean: Blob | None) -> Shape | None:
     return next((size for size in sizes if all(size)), None)
 
 
-def _channels(value: Value, weights: Weights, mean: Blob | None) -> int:
+def channel_count(value: Value, weights: Weights, mean: Blob | None) -> int | None:
     """From the first convolution's weights if possible, and else from the data layer."""
     spec = value.writer.layer.spec
     while value.readers:
@@ -95,7 +97,7 @@ def _channels(value: Value, weights: Weights, mean: Blob | None) -> int:
         return mean.shape[-3]
     if len(spec.transform_param.mean_value) > 1:
         return len(spec.transform_param.mean_value)
-    return 1 if spec.transform_param.force_gray or not spec.image_data_param.is_color else 3
+    return 1 if spec.transform_param.force_gray or not spec.image_data_param.is_color else None
 
 
 def with_free_batch(graph: Graph) -> Graph:

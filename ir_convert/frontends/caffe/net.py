@@ -57,7 +57,8 @@ def net_from_binary(model: Caffemodel) -> Net:
 
 
 def _assemble(path: Path, fields: list[Field], blobs: list[list[Blob]] | None) -> Net:
-    entries, others = [], []
+    entries: list[Field] = []
+    others: list[Field] = []
     for item in fields:
         is_layer = item.name in ("layer", "layers") and isinstance(item.value, list)
         (entries if is_layer else others).append(item)

@@ -162,9 +162,9 @@ def lrn(site: Site) -> Tensor:
 @layer_type("MVN", reads="mvn_param")
 def mvn(site: Site) -> Tensor:
     settings, x = site.spec.mvn_param, site.x
+    if x.rank < 4:  # Caffe's result always has four axes
+        x = ops.reshape(x, shape=(0,) * x.rank + (1,) * (4 - x.rank))
     axes = tuple(range(1 if settings.across_channels else 2, x.rank))
-    if not axes:  # each value is its own mean
-        return x * 0
     if settings.normalize_variance:
         return ops.standardize(x, axes=axes, epsilon=settings.eps, epsilon_outside=True)
     return x - ops.reduce(x, kind="mean", axes=axes)
