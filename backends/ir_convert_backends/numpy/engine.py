@@ -1,6 +1,8 @@
 """The plain engine: each node's kernel, in order."""
 
 from contextlib import nullcontext
+from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -10,24 +12,29 @@ from ir_convert.graph import Array, Graph
 from ir_convert.passes.legalize import legalize
 from ir_convert_backends.numpy.kernels import KERNELS, bind
 
+TARGET = "the NumPy engine"
+_BLAS_OPS = ("Conv", "ConvTranspose", "Dense", "MatMul")
+
 
 def prepare(graph: Graph, *, threads: int | None = None, device: str | None = None) -> Runner:
-    require(
-        device in (None, "cpu"), f"the NumPy engine has no device {device!r}: use backend torch"
-    )
-    graph = legalize(graph, KERNELS.supports, "the NumPy engine")
+    check_device(device)
+    return interpreter(legalize(graph, KERNELS.supports, TARGET), threads)
+
+
+def check_device(device: str | None) -> None:
+    require(device in (None, "cpu"), f"{TARGET} has no device {device!r}: use backend torch")
+
+
+def interpreter(graph: Graph, threads: int | None) -> Runner:
+    """Runs a graph that has a plain kernel for every node."""
     # Blobs lie at any offset in a caffemodel, and BLAS takes aligned memory only.
     stored = {name: np.require(p.data, requirements="A") for name, p in graph.parameters.items()}
     steps = [(node, bind(node), graph.last_uses(node)) for node in graph.nodes]
-    controller = None
-    if threads:
-        from threadpoolctl import ThreadpoolController
-
-        controller = ThreadpoolController()
+    is_limited = threads and any(node.op in _BLAS_OPS for node in graph.nodes)
 
     def run(inputs: Arrays) -> dict[str, Array]:
         values = {**stored, **inputs}
-        limit = controller.limit(limits=threads, user_api="blas") if controller else nullcontext()
+        limit = _blas().limit(limits=threads) if is_limited else nullcontext()
         with limit, np.errstate(all="ignore"):
             for node, kernel, finished in steps:
                 try:
@@ -39,3 +46,10 @@ def prepare(graph: Graph, *, threads: int | None = None, device: str | None = No
         return {name: np.array(values[name], np.float32, order="C") for name in graph.outputs}
 
     return run
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")

@@ -1,0 +1,107 @@
+"""Kernels that work on each pixel by itself."""
+
+from typing import NamedTuple
+
+from ir_convert_backends.numpy.tuned.kernels.finish import Finish, apply_finish
+from ir_convert_backends.numpy.tuned.kernels.layout import clear
+from ir_convert_backends.numpy.tuned.kernels.maps import Map, split
+from ir_convert_backends.numpy.tuned.native.kernel import Kernel
+from ir_convert_backends.numpy.tuned.native.memory import round_up
+from ir_convert_backends.numpy.tuned.native.processor import LANES
+from ir_convert_backends.numpy.tuned.native.program import Step
+from ir_convert_backends.numpy.tuned.native.tracing import (
+    Floats,
+    Variable,
+    loop,
+    select,
+    smaller,
+    traced,
+    when,
+)
+from ir_convert_backends.numpy.tuned.native.vectors import load, sqrt, store, store_first
+
+
+class Gains(NamedTuple):
+    """A factor for each channel. A stride of 0 shares them between images, or pixels."""
+
+    data: Floats = None
+    image_stride: int = 0
+    pixel_stride: int = 0
+
+
+class Squash(NamedTuple):
+    """A last step for detection heads, by channel: result or input, times a factor, plus a shift."""
+
+    activated: Floats = None
+    """Above 0 where the activation's result is kept."""
+    factors: Floats = None
+    shifts: Floats = None
+
+
+@Kernel
+@traced
+def _scale(
+    task: int,
+    scratch: Floats,
+    x: Map,
+    gains: Gains,
+    y: Map,
+    finish: Finish,
+    squash: Squash,
+    each: int,
+    parts: int,
+) -> None:
+    image, plane = task // parts, y.height * y.width
+    first = (task - image * parts) * each
+    for cell in loop(first, smaller(first + each, plane)):
+        at = image * plane + cell
+        factors = gains.data + image * gains.image_stride + cell * gains.pixel_stride
+        for channel in loop(0, y.channels, LANES):
+            given = load(x.data + at * x.pitch + channel)
+            value = Variable(given)
+            with when(gains.data):
+                value.set(value * load(factors + channel))
+            apply_finish(finish, [value], [channel], [at])
+            with when(squash.activated):
+                kept = select(load(squash.activated + channel) > 0, value, given)
+                value.set(kept * load(squash.factors + channel) + load(squash.shifts + channel))
+            store(y.data + at * y.pitch + channel, value)
+
+
+def scale_step(x: Map, y: Map, gains: Gains, finish: Finish, squash: Squash | None = None) -> Step:
+    """y is x times the gains, if any, and finished."""
+    parts, each = split(y.height * y.width, y.channels)
+    return Step(_scale, y.images * parts, (x, gains, y, finish, squash or Squash(), each, parts))
+
+
+_BATCH = 8  # pixels whose squares are all stored before any is read back out of alignment
+
+
+@Kernel
+def _normalize(
+    task: int, scratch: Floats, x: Map, y: Map, size: int, share: float, bias: float, each: int
+) -> None:
+    end, line = min((task + 1) * each, x.images * x.height * x.width), x.channels + size + LANES
+    clear(scratch, _BATCH * line)
+    for first in range(task * each, end, _BATCH):
+        count = min(_BATCH, end - first)
+        for index in range(count):
+            squares = scratch + index * line + (size - 1) // 2
+            for channel in range(0, x.channels, LANES):
+                value = load(x.data + (first + index) * x.pitch + channel)
+                store_first(squares + channel, value * value, x.channels - channel)
+        for index in range(count):
+            for channel in range(0, x.channels, LANES):
+                total = load(scratch + index * line + channel)
+                for offset in range(1, size):
+                    total += load(scratch + index * line + channel + offset)
+                root = sqrt(total * share + bias)
+                value = load(x.data + (first + index) * x.pitch + channel)
+                store(y.data + (first + index) * y.pitch + channel, value / (root * sqrt(root)))
+
+
+def lrn_step(x: Map, y: Map, size: int, alpha: float, bias: float) -> Step:
+    """Local response normalisation across channels, for the usual exponent of 3/4."""
+    tasks, each = split(x.pixels, x.channels)
+    scratch = _BATCH * round_up(x.channels + size + LANES, LANES)
+    return Step(_normalize, tasks, (x, y, size, alpha / size, bias, each), scratch)

@@ -1,0 +1,121 @@
+"""A program in the making, and where each tensor lies in it."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from ir_convert.graph import Array, Graph, Node
+from ir_convert_backends.numpy.engine import interpreter
+from ir_convert_backends.numpy.tuned.fusion import Layer, activation_of
+from ir_convert_backends.numpy.tuned.kernels.finish import ADD_FIRST, ADD_LAST, Finish
+from ir_convert_backends.numpy.tuned.kernels.layout import pad_step, reorder_step
+from ir_convert_backends.numpy.tuned.kernels.maps import Map, new_map, per_channel
+from ir_convert_backends.numpy.tuned.native.memory import Buffer, Place
+from ir_convert_backends.numpy.tuned.native.program import Stage, Step, Values
+
+
+class Plan:
+    """A tensor is held as a map, as an array among the run's values, or both, as its readers ask.
+
+    Nodes for the plain kernels wait until something needs their results, so that the compiled
+    steps are interrupted as seldom as possible.
+    """
+
+    def __init__(self, graph: Graph, threads: int) -> None:
+        self.graph, self.threads = graph, threads
+        self.stages: list[Stage] = []
+        self.maps: dict[str, Map] = {}
+        self.homes: dict[str, Map] = {}
+        """Where a tensor should be written, so that a concat finds it in place."""
+        self._arrays = set(graph.inputs)
+        self._waiting: dict[str, Node] = {}
+        self._planned: set[Node] = set()
+
+    def add(self, *steps: Step) -> None:
+        self.stages += steps
+
+    def stored(self, node: Node, index: int) -> Array | None:
+        name = node.inputs[index] if index < len(node.inputs) else ""
+        return self.graph.parameters[name].data if name else None
+
+    def target(self, name: str) -> Map:
+        """The map to write a tensor to."""
+        self.maps[name] = self.homes.get(name) or new_map(self.graph.shapes[name])
+        return self.maps[name]
+
+    def source(self, name: str) -> Map:
+        """The map to read a tensor from."""
+        if name not in self.maps:
+            planes = self.array(name)
+            self.add(reorder_step(self.target(name), planes, inward=True))
+        return self.maps[name]
+
+    def padded(self, name: str, pads: tuple[int, ...]) -> Map:
+        """A map of the tensor with zeros around it, only for reading."""
+        if name in self.maps and not any(pads):
+            return self.maps[name]
+        images, channels, height, width = shape = (*self.graph.shapes[name], 1, 1)[:4]
+        top, left, bottom, right = pads
+        y = new_map((images, channels, top + height + bottom, left + width + right), channels)
+        x = self.maps.get(name) or new_map(shape)._replace(data=self.array(name))
+        self.add(pad_step(x, y, top, left, planar=name not in self.maps))
+        return y
+
+    def array(self, name: str) -> Place:
+        """The tensor in its own layout, among the run's values."""
+        planes = Place(Buffer(self.graph.shapes[name], name))
+        if name in self._waiting:
+            self.run_waiting()
+        elif name not in self._arrays:
+            self.add(reorder_step(self.maps[name], planes, inward=False))
+            self._arrays.add(name)
+        return planes
+
+    def finish(self, layer: Layer, bias: "np.ndarray | None" = None) -> Finish:
+        """What is left of a layer after its head's own arithmetic."""
+        biases = None if bias is None else per_channel(bias, layer.head.shape[1])
+        finish = Finish(biases, activation_of(self.graph, layer.activation))
+        if not layer.addend:
+            return finish
+        addend, order = self.source(layer.addend), ADD_FIRST if layer.adds_first else ADD_LAST
+        return finish._replace(shortcut=order, addend=addend.data, pitch=addend.pitch)
+
+    def done(self, nodes: Iterable[Node]) -> None:
+        """Note that these nodes have their steps."""
+        for node in nodes:
+            self._planned.add(node)
+            if node.output in self.graph.outputs:
+                self.array(node.output)
+
+    def leave_to_plain(self, node: Node) -> None:
+        for name in self.maps.keys() & node.inputs:
+            self.array(name)
+        self._waiting[node.output] = node
+        self._planned.add(node)
+
+    def run_waiting(self) -> None:
+        if not self._waiting:
+            return
+        graph, waiting, self._waiting = self.graph, self._waiting, {}
+        read = {name for node in waiting.values() for name in node.inputs}
+        part = replace(
+            graph,
+            inputs={name: graph.shapes[name] for name in read & self._arrays},
+            outputs={name: graph.shapes[name] for name in waiting if self._is_needed(name)},
+            nodes=tuple(waiting.values()),
+            parameters={name: graph.parameters[name] for name in graph.parameters.keys() & read},
+        )
+        spent = [name for name in part.inputs if not self._is_needed(name)]
+        self._arrays.update(part.outputs)
+        run = interpreter(part, self.threads)
+
+        def stage(values: Values) -> None:
+            values.update(run(values))
+            for name in spent:
+                del values[name]
+
+        self.stages.append(stage)
+
+    def _is_needed(self, name: str) -> bool:
+        return name in self.graph.outputs or not self._planned.issuperset(self.graph.readers[name])

@@ -1,0 +1,98 @@
+"""Turn a graph of fixed size into a program."""
+
+import numpy as np
+
+from ir_convert.backend import Arrays, Runner
+from ir_convert.graph import Array, Call, Graph, Node
+from ir_convert.passes.fold_batch_norm import fold_batch_norm
+from ir_convert.passes.legalize import legalize
+from ir_convert.passes.replay import Replay
+from ir_convert_backends.numpy.engine import TARGET
+from ir_convert_backends.numpy.kernels import KERNELS
+from ir_convert_backends.numpy.tuned.convolution import is_depthwise
+from ir_convert_backends.numpy.tuned.fusion import Layer, grow
+from ir_convert_backends.numpy.tuned.kernels.maps import Map, new_map
+from ir_convert_backends.numpy.tuned.native.processor import LANES, default_threads
+from ir_convert_backends.numpy.tuned.native.program import Program
+from ir_convert_backends.numpy.tuned.plan import Plan
+from ir_convert_backends.numpy.tuned.rules import RULES, has_rule, parts_of
+
+
+def compile_graph(graph: Graph, threads: int | None) -> Runner:
+    graph = simplify(graph)
+    program = make_program(graph, threads or default_threads())
+    given = {name: graph.parameters[name].data for name in graph.parameters.keys() & graph.outputs}
+    borrowed = {*given, *graph.inputs}
+
+    def run(inputs: Arrays) -> dict[str, Array]:
+        values = program.run({**given, **inputs})
+        return {
+            name: np.array(values[name]) if name in borrowed else values[name]
+            for name in graph.outputs
+        }
+
+    return run
+
+
+def simplify(graph: Graph) -> Graph:
+    """The graph in ops that have a rule or a plain kernel, with all that is constant folded."""
+    return fold_batch_norm(_without_copies(legalize(graph, _is_supported, TARGET, fold=True)))
+
+
+def make_program(graph: Graph, threads: int) -> Program:
+    layers = _find_layers(graph)
+    plan, fused = Plan(graph, threads), {n for layer in layers.values() for n in layer.nodes}
+    plan.homes = _concat_homes(layers)
+    for node in graph.nodes:
+        if layer := layers.get(node):
+            RULES.handler(layer.head)(plan, layer)
+            plan.done(layer.nodes)
+        elif node not in fused:
+            plan.leave_to_plain(node)
+    plan.run_waiting()
+    return Program(plan.stages, threads)
+
+
+def _is_supported(call: Call) -> bool:
+    return has_rule(call) or KERNELS.supports(call)
+
+
+def _without_copies(graph: Graph) -> Graph:
+    replay = Replay(graph)
+    return replay.run(lambda n: replay.inputs(n)[0] if n.op == "Identity" else None).finish()
+
+
+def _find_layers(graph: Graph) -> dict[Node, Layer]:
+    """The layers that get steps, each under its last node, by which time its inputs are ready."""
+    layers: dict[Node, Layer] = {}
+    taken: set[Node] = set()
+    at_hand = set(graph.inputs)
+    for node in graph.nodes:
+        if node not in taken and has_rule(node) and _is_worth_it(graph, node, at_hand):
+            layer = grow(graph, node, taken, may_pool=node.op == "Conv" and not is_depthwise(node))
+            layers[layer.last] = layer
+            taken.update(layer.nodes)
+            at_hand.add(layer.last.output)
+    return {node: layers[node] for node in graph.nodes if node in layers}
+
+
+def _is_worth_it(graph: Graph, node: Node, at_hand: set[str]) -> bool:
+    """Light work on what the plain kernels made stays with them, to save changing its layout."""
+    if node.op in ("Conv", "Dense") or not KERNELS.supports(node):
+        return True
+    if node.op == "Reshape" and not any(r.op == "Dense" for r in graph.readers[node.output]):
+        return False
+    return not at_hand.isdisjoint(node.inputs)
+
+
+def _concat_homes(layers: dict[Node, Layer]) -> dict[str, Map]:
+    """Give each part of a concat its place in the whole, if whole vectors can be written there."""
+    homes: dict[str, Map] = {}
+    for node in reversed(layers):
+        if node.op == "Concat":
+            whole = homes.setdefault(node.output, new_map(node.shape))
+            for name, first, place in parts_of(node, whole):
+                end = first + place.channels
+                if first % LANES == 0 and (end % LANES == 0 or end == whole.channels):
+                    homes.setdefault(name, place)
+    return homes

@@ -1,0 +1,194 @@
+"""The tuned plan gives the plain kernels' numbers, on random shapes."""
+
+import numpy as np
+import pytest
+
+from ir_convert import GraphBuilder, Session, ops
+
+
+class Case:
+    """A graph being drawn at random."""
+
+    def __init__(self, seed):
+        self.rng, self.builder, self.inputs = np.random.default_rng(seed), GraphBuilder(), {}
+
+    def pick(self, *choices):
+        return choices[self.rng.integers(len(choices))]
+
+    def ints(self, low, high, count):
+        return tuple(map(int, self.rng.integers(low, high + 1, count)))
+
+    def input(self, *shape):
+        name = f"x{len(self.inputs)}"
+        self.inputs[name] = self.rng.standard_normal(shape, np.float32)
+        return self.builder.input(name, shape)
+
+    def map(self, channels=None, least=1, most=20):
+        channels = channels or self.pick(1, 3, 8, 16, 21, 48, 70)
+        return self.input(self.pick(1, 1, 3), channels, *self.ints(least, most, 2))
+
+    def weight(self, *shape):
+        scale = np.prod(shape[1:]) ** -0.5
+        return self.builder.parameter("", self.rng.standard_normal(shape) * scale)
+
+    def conv(self, x, outputs, kernel=(1, 1), groups=1, **attrs):
+        weight = self.weight(outputs, x.shape[1] // groups, *kernel)
+        return ops.conv(x, weight, self.pick(None, self.weight(outputs)), groups=groups, **attrs)
+
+    def activate(self, x):
+        return self.pick(
+            ops.identity,
+            ops.relu,
+            ops.leaky_relu,
+            ops.sigmoid,
+            ops.mish,
+            lambda x: ops.swish(x, beta=1.5),
+            lambda x: ops.clip(x, low=-0.5, high=1),
+            lambda x: ops.prelu(x, self.weight(x.shape[1])),
+        )(x)
+
+    def finish(self, x):
+        """Any of the endings that are fused."""
+        ending = self.pick("shortcut first", "shortcut last", "pool", "activation")
+        if ending == "shortcut first":
+            return self.activate(x + self.input(*x.shape))
+        if ending == "shortcut last":
+            return self.input(*x.shape) + self.activate(x)
+        if ending == "pool" and x.rank == 4 and min(x.shape[2:]) > 1:
+            return ops.max_pool(self.activate(x), kernel=(2, 2), strides=(2, 2))
+        return self.activate(x)
+
+    def window(self):
+        kernel = self.ints(1, 4, 2)
+        return {"kernel": kernel, "strides": self.ints(1, 3, 2), "pads": self.ints(0, 2, 4)}
+
+
+def any_convolution(case):
+    window, dilations = case.window(), case.pick((1, 1), (1, 1), (2, 3))
+    x, outputs = case.map(least=10), case.pick(1, 7, 16, 40, 100, 130)
+    return case.finish(case.conv(x, outputs, dilations=dilations, **window))
+
+
+def deep_convolution(case):
+    x = case.map(case.pick(1031, 1200), most=4)
+    return case.finish(case.conv(x, 70, case.pick((1, 1), (3, 2)), pads=(1, 1, 1, 0)))
+
+
+def winograd_convolution(case):
+    x, size = case.map(case.pick(24, 64), least=6, most=case.pick(8, 45)), case.pick(3, 3, 5)
+    return case.finish(case.conv(x, case.pick(40, 150), (size, size), pads=case.ints(0, 2, 4)))
+
+
+def grouped_convolution(case):
+    groups = case.pick(2, 3, 8)
+    x = case.map(groups * case.pick(1, 4, 5), least=4)
+    return case.finish(case.conv(x, groups * case.pick(2, 4, 32), groups=groups, **case.window()))
+
+
+def depthwise_convolution(case):
+    x, (width, stride, gap) = case.map(least=5), case.pick((3, 1, 1), (3, 2, 1), (2, 3, 2))
+    attrs = {"strides": (case.pick(1, 2), stride), "dilations": (case.pick(1, 2), gap)}
+    channels, kernel = x.shape[1], (case.pick(1, 3), width)
+    return case.finish(case.conv(x, channels, kernel, channels, pads=case.ints(0, 5, 4), **attrs))
+
+
+def dense(case):
+    x = ops.flatten(ops.relu(case.map(most=6)))
+    outputs = case.pick(5, 64, 300)
+    return case.finish(ops.dense(x, case.weight(outputs, x.shape[1]), case.weight(outputs)))
+
+
+def pooling(case):
+    x, rounding = case.map(least=4), case.pick("floor", "ceil", "ceil_all")
+    return [
+        ops.max_pool(x, rounding=rounding, **case.window()),
+        ops.avg_pool(x, rounding=rounding, count_pads=case.pick(True, False), **case.window()),
+        ops.global_pool(x, kind=case.pick("mean", "max")),
+    ]
+
+
+def concats(case):
+    x = case.map()
+    a, b, c = (case.conv(x, case.pick(5, 16, 32)) for _ in range(3))
+    inner = ops.concat(a, b)
+    return [case.conv(ops.concat(c, inner, x, a), 9), ops.relu(ops.concat(b, b, c)), inner]
+
+
+def moving(case):
+    x = ops.relu(case.map(case.pick(6, 48), least=4))
+    return [
+        ops.upsample(x, factors=case.ints(1, 3, 2)),
+        ops.channel_shuffle(x, groups=case.pick(2, 3)),
+        ops.pad(x, pads=(0, case.pick(0, 3), 0, 0, 0, 19, 0, 0), value=2),
+        case.conv(x.slice(1, 1, 5), 4, (3, 3), pads=(1, 1, 1, 1)),
+        *(x.slice(axis, 1, -1, 2) for axis in (1, 2, 3)),
+    ]
+
+
+def pointwise(case):
+    x = case.map()
+    images, channels = x.shape[:2]
+    statistics = case.weight(channels), case.builder.constant(np.full(channels, 2.0))
+    return [
+        case.finish(ops.batch_norm(x, *statistics, case.weight(channels))),
+        case.finish(case.input(images, channels, 1, 1) * x),
+        case.finish(x * case.input(*x.shape)),
+        case.finish(x * 3.5),
+        ops.lrn(x, size=case.pick(2, 5), alpha=0.7, bias=2),
+    ]
+
+
+def yolo(case):
+    attrs = {"scale_xy": case.pick(1, 1.2), "new_coords": case.pick(True, False)}
+    return ops.yolo(case.map(2 * 9), anchors=(1, 2, 3, 4), mask=(0, 1), classes=4, **attrs)
+
+
+def plain_kernels_in_between(case):
+    x = case.conv(case.map(), 6)
+    y = case.conv(ops.softmax(x), 6) + ops.tanh(x)
+    return [ops.floor(case.conv(ops.exp(y).transpose(0, 1, 3, 2), 3) * 0) + 1, y]
+
+
+KINDS = [
+    any_convolution,
+    deep_convolution,
+    winograd_convolution,
+    grouped_convolution,
+    depthwise_convolution,
+    dense,
+    pooling,
+    concats,
+    moving,
+    pointwise,
+    yolo,
+    plain_kernels_in_between,
+]
+
+
+def both_ways(graph, inputs, threads):
+    plain = Session(graph, backend="plain").run(inputs)
+    tuned = Session(graph, threads, backend="tuned").run(inputs)
+    assert list(tuned) == list(plain)
+    return zip(tuned.values(), plain.values(), strict=True)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_random_shapes(kind):
+    for seed in range(24):
+        case = Case(seed)
+        graph = case.builder.build(kind(case))
+        for tuned, plain in both_ways(graph, case.inputs, threads=1 + seed % 3):
+            np.testing.assert_allclose(
+                tuned, plain, rtol=1e-5, atol=5e-5, err_msg=f"seed {seed}", strict=True
+            )
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("poison", [np.nan, np.inf])
+def test_what_is_not_finite_does_not_vanish(kind, poison):
+    for seed in range(6):
+        case = Case(seed)
+        graph = case.builder.build(kind(case))
+        case.inputs["x0"].flat[case.rng.integers(case.inputs["x0"].size, size=3)] = poison
+        for tuned, plain in both_ways(graph, case.inputs, threads=1):
+            assert not np.isfinite(tuned[~np.isfinite(plain)]).any(), f"seed {seed}"
