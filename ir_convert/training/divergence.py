@@ -14,7 +14,7 @@ ADVICE = "a lower learning_rate or a longer burn_in may help"
 
 
 class Diverged(ModelError):
-    """A step met NaN or infinity. The trainer is back where its last update left it."""
+    """A step met NaN or infinity. The trainer is back where its latest update left it."""
 
 
 def forward_fault(

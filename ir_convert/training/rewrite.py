@@ -13,7 +13,7 @@ import numpy as np
 
 from ir_convert import ops
 from ir_convert.draft import Tensor
-from ir_convert.errors import require
+from ir_convert.errors import located, require
 from ir_convert.frontends.darknet.dialect import ALEXEYAB
 from ir_convert.graph import Array, Graph, Node
 from ir_convert.names import UniqueNames
@@ -31,7 +31,7 @@ Draw = Callable[[np.random.Generator], Array]
 
 @dataclass(frozen=True)
 class Stop:
-    """The effect of the last `stopbackward`."""
+    """The effect of `stopbackward`, after some number of updates."""
 
     cut_off: frozenset[Node] = frozenset()
     """The nodes that get no delta."""
@@ -39,13 +39,29 @@ class Stop:
     """Those that also use their stored statistics, and do not decay."""
 
     @classmethod
-    def of(cls, model: Graph) -> "Stop":
-        marked = [n for n in model.nodes if darknet_section(n.origin).flag("stopbackward")]
-        if not marked:
-            return cls()
-        nodes = model.nodes[: model.nodes.index(marked[-1]) + 1]
-        earlier = [node for node in nodes if node.origin is not marked[-1].origin]
-        return cls(frozenset(nodes), frozenset(earlier if dialect_of(model) is ALEXEYAB else ()))
+    def of(cls, model: Graph, iteration: int = 0) -> "Stop":
+        marks = [_mark(node) for node in model.nodes]
+        if dialect_of(model) is not ALEXEYAB:
+            return cls(_through_last(model, [mark != 0 for mark in marks]))
+        stopped = _through_last(model, [mark == 1 for mark in marks])
+        marked = next((node.origin for node in reversed(model.nodes) if node in stopped), None)
+        waiting = _through_last(model, [mark > iteration for mark in marks])
+        return cls(stopped | waiting, frozenset(n for n in stopped if n.origin is not marked))
+
+
+def releases(model: Graph) -> set[int]:
+    """The iterations at which a `stopbackward` may end: AlexeyAB's takes a count above 1."""
+    return {mark for mark in map(_mark, model.nodes) if mark > 1}
+
+
+def _mark(node: Node) -> int:
+    with located(node):
+        return darknet_section(node.origin).integer("stopbackward", 0)
+
+
+def _through_last(model: Graph, chosen: Sequence[bool]) -> frozenset[Node]:
+    end = max((index + 1 for index, is_chosen in enumerate(chosen) if is_chosen), default=0)
+    return frozenset(model.nodes[:end])
 
 
 @dataclass(frozen=True)
@@ -55,10 +71,15 @@ class TrainingGraph:
     """For each head, the output that its loss reads."""
     draws: Mapping[str, Draw]
     """The extra inputs, and how to draw each."""
+    cut_off: frozenset[str]
+    """The parameters that `stopbackward` keeps every delta from."""
 
 
-def for_training(model: Graph, heads: Sequence[Head], rolling_rate: float | None) -> TrainingGraph:
-    rewriter = _Rewriter(model, rolling_rate)
+def for_training(
+    model: Graph, heads: Sequence[Head], rolling_rate: float | None, iteration: int = 0
+) -> TrainingGraph:
+    stop = Stop.of(model, iteration)
+    rewriter = _Rewriter(model, rolling_rate, stop)
     replay = rewriter.replay.run(rewriter.visit)
     outputs = []
     for head in heads:
@@ -67,12 +88,13 @@ def for_training(model: Graph, heads: Sequence[Head], rolling_rate: float | None
             x = ops.detour(replay.draft.apply(head.squash, [x], {}), x)
         outputs.append(x if x.name else replay.draft.name(x, rewriter.names.claim("loss")))
     graph = absorb_scale(replay.draft.build(outputs))
-    return TrainingGraph(graph, [x.name for x in outputs], rewriter.draws)
+    cut_off = frozenset(k for k in model.parameters if stop.cut_off.issuperset(model.readers[k]))
+    return TrainingGraph(graph, [x.name for x in outputs], rewriter.draws, cut_off)
 
 
 class _Rewriter:
-    def __init__(self, model: Graph, rolling_rate: float | None) -> None:
-        self.model, self.rolling_rate, self.stop = model, rolling_rate, Stop.of(model)
+    def __init__(self, model: Graph, rolling_rate: float | None, stop: Stop) -> None:
+        self.model, self.rolling_rate, self.stop = model, rolling_rate, stop
         self.replay, self.names = Replay(model), UniqueNames(model.shapes)
         self.draws: dict[str, Draw] = {}
 
@@ -89,13 +111,14 @@ class _Rewriter:
     def _rewritten(self, node: Node) -> Tensor | None:
         x, *others = (self.replay.tensors[name] for name in node.inputs if name)
         section = darknet_section(node.origin)
+        is_darknet = node.origin and node.origin.format == "darknet"
         if is_rolling(node):
             if node in self.stop.frozen or not all(node.stored[1:3]):
                 return self._copy(node, statistics="frozen")
             attrs = {} if self.rolling_rate is None else {"rolling_rate": self.rolling_rate}
             if not (node.attrs["epsilon_outside"] or node.attrs["gradient_epsilon_outside"]):
                 attrs["gradient_epsilon"] = node.attrs["epsilon"]  # only darknet's two differ
-            return self._copy(node, **attrs)
+            return None if attrs.items() <= node.attrs.items() else self._copy(node, **attrs)
         if node.op == "Dropout" and (ratio := node.attrs["ratio"]):
             require(0 < ratio < 1, f"cannot drop a share of {ratio} of the values")
             return x * self._drawn(x.shape, partial(_dropout_mask, pinned(x.shape), ratio))
@@ -109,7 +132,7 @@ class _Rewriter:
         if node.op in ("Classifier", "Region", "Yolo") or is_logistic_layer(node):
             y = self._copy(node)
             return ops.detour(y, ops.reshape_like(x, y) if x.shape != y.shape else x)
-        if slope := _SLOPES.get(node.op) or (section.type and _DARKNET_SLOPES.get(node.op)):
+        if slope := _SLOPES.get(node.op) or (is_darknet and _DARKNET_SLOPES.get(node.op)):
             y = self._copy(node)
             return ops.detour(y, x * ops.detour(slope(x, y, **node.attrs)))
         if path := self._darknet_path(node, section.type, x):

@@ -10,6 +10,7 @@ from ir_convert.frontends.darknet.dialect import ALEXEYAB
 from ir_convert.graph import Array, Graph
 from ir_convert.opdef import single
 from ir_convert.shapes import Shape
+from ir_convert.training.distributed import Group
 from ir_convert.training.learner import Device, DeviceArray, is_rolling
 from ir_convert.training.rewrite import Stop
 from ir_convert.training.settings import Settings, dialect_of
@@ -59,23 +60,28 @@ class Rule:
 class Variables:
     """A model's weights with their summed deltas and their momentum, and its rolling statistics."""
 
-    def __init__(self, model: Graph, graph: Graph, settings: Settings, device: Device) -> None:
+    def __init__(
+        self, model: Graph, graph: Graph, settings: Settings, device: Device, group: Group
+    ) -> None:
         """`graph` is `model` rewritten for training."""
-        self.settings, self.device = settings, device
+        self.settings, self.device, self._group = settings, device, group
+        self._adam_counts_from_seen = "darknet" in model.metadata and dialect_of(model) is ALEXEYAB
         stored = {name: parameter.data for name, parameter in model.parameters.items()}
 
-        self.retention: dict[str, float] = {}
+        self._retention: dict[str, float] = {}
         """For each rolling statistic, the share of it that outlasts one mini-batch."""
         for node in filter(is_rolling, graph.nodes):
             for name in node.inputs[1:3]:
                 kept = 1 - node.attrs["rolling_rate"]
-                self.retention[name] = self.retention.get(name, 1) * kept
-        self.statistic_packing = Packing({k: stored[k].shape for k in self.retention}, device)
+                self._retention[name] = self._retention.get(name, 1) * kept
+        self.statistic_packing = Packing({k: stored[k].shape for k in self._retention}, device)
         self.statistics = self.statistic_packing.pack(stored)
+        self._statistics_before: DeviceArray | None = None
+        """While a batch is under way, the statistics at its start."""
 
         groups, stop = defaultdict(list), Stop.of(model)
         for name in graph.parameters:
-            if name in stored and name not in self.retention:
+            if name in stored and name not in self._retention:
                 groups[_rule(model, name, stop, settings)].append(name)
         rules = {rule: names for rule, names in groups.items() if rule}
         shapes = {name: stored[name].shape for names in rules.values() for name in names}
@@ -93,17 +99,56 @@ class Variables:
 
         self.value_views = self.packing.views(self.weights)
         self.value_views |= self.statistic_packing.views(self.statistics)
-        self.sum_views = {
-            name: view
-            for name, view in self.packing.views(self.sums).items()
-            if not stop.cut_off.issuperset(model.readers[name])
-        }
 
     def snapshot(self) -> dict[str, Array]:
         return self.packing.unpack(self.weights) | self.statistic_packing.unpack(self.statistics)
 
-    def update(self, rate: float, images: int, adam_step: int) -> None:
-        """Apply the sums, which hold the deltas of that many images, and leave them as they are."""
+    def buffers(self) -> dict[str, dict[str, Array]]:
+        """What a checkpoint needs besides the snapshot, by kind and by name."""
+        buffers = {kind: self.packing.unpack(flat) for kind, flat in self.moments.items()}
+        if self._statistics_before is not None:
+            buffers["sums"] = self.packing.unpack(self.sums)
+            buffers["statistics"] = self.statistic_packing.unpack(self._statistics_before)
+        return buffers
+
+    def restore(self, buffers: Mapping[str, Mapping[str, Array]]) -> None:
+        for kind, flat in {**self.moments, "sums": self.sums}.items():
+            flat[:] = self.packing.pack(buffers.get(kind, {}))
+        if "statistics" in buffers:
+            self._statistics_before = self.statistic_packing.pack(buffers["statistics"])
+
+    def begin_batch(self) -> None:
+        self._statistics_before = self.statistics * 1
+        self.sums[:] = 0
+        if self._group.rank:
+            self.statistics[:] = 0  # so that they end as this rank's contribution alone
+
+    def abandon_batch(self) -> None:
+        if self._statistics_before is not None:
+            self.statistics[:], self._statistics_before = self._statistics_before, None
+
+    def join_ranks(self, later_steps: int) -> None:
+        """Add up the deltas, and give the statistics that one process would have ended with.
+
+        In one process, this rank's part of them would have faded over the batch's later steps.
+        """
+        if self._group.size > 1:
+            self._group.add_up(self.sums)
+        if self._group.size > 1 and self._retention:
+            faded = {name: kept**later_steps for name, kept in self._retention.items()}
+            self.statistics *= self.statistic_packing.pack(faded)
+            self._group.add_up(self.statistics)
+
+    def update(self, rate: float, images: int, iteration: int, updates: int) -> None:
+        """End the batch: apply the sums, which hold the deltas of that many images.
+
+        `iteration` numbers this update in the model's life, and `updates` in this run.
+        """
+        self._descend(rate, images, iteration if self._adam_counts_from_seen else updates)
+        self._average(iteration, is_first=updates == 1)
+        self._statistics_before = None
+
+    def _descend(self, rate: float, images: int, adam_step: int) -> None:
         s, add_scaled = self.settings, self.device.add_scaled
         for rule, span in self._blocks():
             weights, sums = self.weights[span], self.sums[span]
@@ -124,7 +169,7 @@ class Variables:
                     add_scaled(momentum, -decay, weights)
                 add_scaled(weights, step / images, momentum)
 
-    def average(self, iteration: int, is_first: bool) -> None:
+    def _average(self, iteration: int, is_first: bool) -> None:
         """AlexeyAB's `ema_alpha`: an average from half way on replaces the weights near the end."""
         s = self.settings
         start, end = s.max_batches // 2, s.max_batches - _UPDATES_AFTER_AVERAGE

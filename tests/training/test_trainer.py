@@ -152,9 +152,28 @@ def test_alexeyab_freezes_what_comes_before_stopbackward(load_cfg, backend):
     model = load_cfg(f"{NET} {CONV} {CONV} stopbackward=1 {END}")
     trainer = Trainer(model, backend)
     trainer.step(X, LABELS)
-    assert set(trainer.gradients) == {"layer_3.weight", "layer_3.bias"}
+    learnt = {name for name, gradient in trainer.gradients.items() if gradient.any()}
+    assert learnt == {"layer_3.weight", "layer_3.bias"}
     only_decays = {"layer_1.weight", "layer_1.mean", "layer_1.variance"}
-    assert changed(model, trainer.model) == only_decays | set(trainer.gradients)
+    assert changed(model, trainer.model) == only_decays | learnt
+
+
+def test_alexeyabs_stopbackward_may_last_a_number_of_updates(load_cfg, backend):
+    trainer, learns = Trainer(load_cfg(f"{NET} {CONV} {CONV} stopbackward=2 {END}"), backend), []
+    for _ in range(4):
+        trainer.step(X, LABELS)
+        learns.append(trainer.gradients["layer_0.weight"].any())
+    assert learns == [False, False, True, True]
+
+
+def test_darknets_gelu_takes_its_slope_at_its_output(load_cfg, backend):
+    torch = pytest.importorskip("torch")
+    model = load_cfg("[net] inputs=3 [connected] output=5 activation=gelu")
+    trainer = Trainer(model, backend, loss=lambda y, _: (0, np.ones_like(y)))
+    trainer.step([[1, 2, -3]], None)
+    y = torch.tensor(Session(model, backend="plain").run([[1, 2, -3]])["layer_0"][0])
+    torch.nn.functional.gelu(y.requires_grad_(), approximate="tanh").sum().backward()
+    np.testing.assert_allclose(trainer.gradients["layer_0.bias"], y.grad, atol=1e-5)
 
 
 def test_the_rolling_rate_can_be_given(load_cfg, backend):

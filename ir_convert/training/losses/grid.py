@@ -97,7 +97,8 @@ class Grid:
         # Padding has no area, so it overlaps nothing.
         boxes = np.zeros((len(area), truths.row.max(initial=-1) + 1, 1, 4, 1), np.float32)
         boxes[truths.image, truths.row, 0, :, 0] = truths.boxes
-        true_centres, true_sizes = put(boxes)[..., :2, :], put(boxes)[..., 2:, :]
+        table = put(boxes)
+        true_centres, true_sizes = table[..., :2, :], table[..., 2:, :]
         true_low, true_high = true_centres - true_sizes / 2, true_centres + true_sizes / 2
         true_area = true_sizes[..., 0, :] * true_sizes[..., 1, :]
         best = xp.zeros_like(area[:, 0])
