@@ -51,7 +51,7 @@ def compare_export(
     del run
     if not trial.count:
         return Comparison(None, f"not verified: no seeded input suits this model: {trial.refusal}")
-    notes, blind = trial.notes(), trial.blind_outputs()
+    gap, notes, blind = trial.worst[0], trial.notes(), trial.blind_outputs()
     if blind:
         notes.append(f"{_listed(blind)} came out too flat, empty or unstable to show much")
         behind = _compare_behind(trial, backend, path.name, options)
@@ -59,12 +59,13 @@ def compare_export(
             is_all = len(blind) == len(model.outputs)
             report = "; ".join([f"{subject}, {trial}", *notes, *caveats])
             return Comparison(
-                None if is_all else trial.worst[0],
+                None if is_all else gap,
                 f"{'not verified: ran' if is_all else 'partly verified'} {report}",
             )
         earlier = _listed(behind.model.outputs)
+        gap = max(gap, behind.worst[0])
         notes[-1] += f", so a second export was cut at {earlier}: {behind.finding()}"
-    return Comparison(trial.worst[0], "; ".join([f"verified {subject}, {trial}", *notes, *caveats]))
+    return Comparison(gap, "; ".join([f"verified {subject}, {trial}", *notes, *caveats]))
 
 
 def open_export(backend: Backend, path: Path) -> tuple[Runner, str, list[str]]:
@@ -78,7 +79,8 @@ def open_export(backend: Backend, path: Path) -> tuple[Runner, str, list[str]]:
         if backend.reread is None:
             raise
         caveat = f"not run in {backend.runtime or 'another runtime'}: {missing}"
-        return backend.reread(path), "irconv's own reader", [caveat]
+        reader = "irconv's own reader"
+        return guarded(reader, guarded(reader, backend.reread)(path)), reader, [caveat]
 
 
 @dataclass

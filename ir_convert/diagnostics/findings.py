@@ -34,7 +34,10 @@ class Findings:
             if any(name in verdicts or name in self.hidden for name in layer.outputs):
                 self.hidden.update(x for x in layer.inputs if x not in verdicts)
 
-    def report(self, subject: str, trace: Trace, places: Mapping[str, str]) -> Verification:
+    def report(
+        self, subject: str, trace: Trace, places: Mapping[str, str], *, by_value: bool
+    ) -> Verification:
+        """`by_value` says that only tensors which agree could be found."""
         rows = tuple(
             Row(
                 layer=layer.name,
@@ -56,10 +59,13 @@ class Findings:
             return Verification(subject, self.tolerance, rows, None, doubt, notes + self._blind())
         onset = self._onset(failed.tensor) if failed.status == "differs" else failed.tensor
         group = self._computed_together(onset)
-        culprit = next((x for x in group if not self._is_intact(x, trace.stored)), group[-1])
+        suspects = (x for x in group if not self._is_intact(x, trace.stored))
+        culprit = group[0] if by_value else next(suspects, group[-1])
         if onset != failed.tensor:
             notes.append(f"the difference starts there, and passes the tolerance at {failed.layer}")
-        if len(group) > 1:
+        if by_value:
+            notes.append("the export is not laid out as irconv would, so layers were told by value")
+        elif len(group) > 1:
             notes.append(f"{', '.join(layer.name for layer in group)} show only as one result")
         if failed.status == "missing":
             notes.append(

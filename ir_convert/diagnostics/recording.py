@@ -19,7 +19,7 @@ T = TypeVar("T")
 def recorded(run: Callable[[], T], file: str, sizes: Container[int]) -> tuple[T, dict[str, Array]]:
     """The result of `run`, and a copy of each tensor of these sizes that it was seen to make.
 
-    A tensor is seen when any function returns it, or when the `forward` in `file` names it.
+    A tensor is seen when a layer or a function in `file` returns it, or its `forward` names it.
     """
     recorder, outer = _Recorder(file, sizes), sys.gettrace()
     sys.settrace(recorder.enter)
@@ -37,6 +37,9 @@ class _Recorder:
         self._place, self._counts = "value", Counter[str]()
 
     def enter(self, frame: FrameType, _event: str, _value: Any) -> Any:
+        code = frame.f_code
+        if code.co_filename != self.file and code.co_name not in ("__call__", "forward"):
+            return None
         frame.f_trace_lines = self._is_forward(frame)
         return self._step
 

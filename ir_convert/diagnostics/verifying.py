@@ -71,15 +71,18 @@ def verify(
     tolerance = tolerance or (FLOAT16_TOLERANCE if is_half else TOLERANCE)
 
     pairs = _paired(model, expected, trace, tolerance, {})
+    by_value = False
     # ONNX keeps our names. In the other formats, a tensor that differs has to be looked for.
     if len(pairs) < len(expected) and trace.structure:
-        places = _places_in_fresh_export(model, arrays, expected, trace, tolerance)
-        pairs = _paired(model, expected, trace, tolerance, places) if places else pairs
+        if places := _places_in_fresh_export(model, arrays, expected, trace, tolerance):
+            pairs = _paired(model, expected, trace, tolerance, places)
+        by_value = not places
     found = {name: array for name, (_, array) in pairs.items()}
     verdicts = judge(whole, arrays, expected, found, tolerance)
     places = {name: place for name, (place, _) in pairs.items()}
     subject = trace.runtime if reference else f"{Path(against).name} in {trace.runtime}"
-    return Findings(model, layers, expected, verdicts, tolerance).report(subject, trace, places)
+    findings = Findings(model, layers, expected, verdicts, tolerance)
+    return findings.report(subject, trace, places, by_value=by_value)
 
 
 def _sizes(arrays: Arrays) -> set[int]:
