@@ -87,7 +87,9 @@ def _divide(a: Tensor, b: Tensor) -> Tensor:
 
 @lowers("Pow")
 def _raise(a: Tensor, b: Tensor) -> Tensor | None:
-    return None if (number := _number(b, a)) is None else ops.power(a, power=number)
+    if not b.parameter or prod(b.shape) > 1 or b.rank > a.rank:
+        return None
+    return ops.power(a, power=b.parameter.data.item())
 
 
 @lowers("Max")
@@ -222,7 +224,7 @@ def _reduce(x: Tensor, *, kind: Any, axes: Ints, keep: bool) -> Tensor:
 def _upsample(x: Tensor, *, factors: Ints) -> Tensor:
     shape, axes = (*x.fixed(x.shape[1]), 1, *factors), len(factors)
     check_size(shape)
-    window = {"strides": factors, "pads": (0,) * 2 * axes, "dilations": (1,) * axes}
+    window: dict[str, Any] = {"strides": factors, "pads": (0,) * 2 * axes, "dilations": (1,) * axes}
     return ops.conv_transpose(x, x.constant(np.ones(shape)), groups=x.shape[1], **window)
 
 
@@ -235,7 +237,8 @@ def _evenly_padded_conv(x: Tensor, weight: Tensor, *bias: Any, **attrs: Any) -> 
     if rest.any() or not taps.any():
         return None
     weight = ops.pad(weight, pads=(0, 0, *taps[:axes], 0, 0, *taps[axes:]))
-    return ops.conv(x, weight, *bias, **attrs | {"pads": tuple(even)})
+    attrs["pads"] = tuple(even)
+    return ops.conv(x, weight, *bias, **attrs)
 
 
 @lowers("LocalConv")
@@ -269,7 +272,10 @@ def _pool(op: str, x: Tensor, **attrs: Any) -> Tensor | None:
     even = tuple(pad + n * stride for pad, n, stride in zip(pads, extra, strides, strict=False))
     if even[0] >= kernel[0] or even[1] >= kernel[1]:
         return None
-    own = attrs | {"pads": even * 2, "rounding": caffe_rounding(even)}
+    own: dict[str, Any] = attrs | {"pads": even * 2, "rounding": caffe_rounding(even)}
+    given = window_counts(sizes, kernel, strides, own["pads"], own["rounding"])
+    if np.any(np.add(extra, counts) > given):  # a window wholly in the padding
+        return None
     own |= {"count_pads": True} if op == "AvgPool" else {}
     y = x.builder.apply(op, [x], own)
     for axis, (skipped, count) in enumerate(zip(extra, counts, strict=True), 2):

@@ -23,7 +23,7 @@ def concat(net: Net, node: Node) -> None:
 def _is_caffe_slice(call: Call) -> bool:
     attrs = call.attrs
     if is_free(call.input_shape[attrs["axis"]]):  # its cuts cannot follow the end of the axis
-        return attrs["step"] == 1 and attrs["start"] >= 0 and attrs["stop"] == END
+        return bool(attrs["step"] == 1 and attrs["start"] >= 0 and attrs["stop"] == END)
     return bool(attrs["step"] == 1)
 
 

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from ir_convert.backend import Backend
-from ir_convert.frontends.darknet.dialect import choose_dialect
+from ir_convert.frontends.darknet.dialect import ALEXEYAB, choose_dialect
 from ir_convert.graph import Graph
+from ir_convert_backends.darknet.chain import TABLES
 from ir_convert_backends.darknet.derive import derive
 from ir_convert_backends.darknet.plan import write_trees
 from ir_convert_backends.darknet.restore import restore
@@ -23,5 +24,10 @@ def write(graph: Graph, path: Path, *, dialect: str | None = None) -> None:
 
 
 BACKEND = Backend(
-    suffixes=(".cfg", ".weights"), write=write, open=in_darknet, runtime="darknet", reread=in_engine
+    suffixes=(".cfg", ".weights"),
+    write=write,
+    table=TABLES[ALEXEYAB.name],
+    open=in_darknet,
+    runtime="darknet",
+    reread=in_engine,
 )

@@ -36,14 +36,14 @@ def convolve(
 ) -> Place:
     """Any 2-D convolution. What darknet cannot say is said with zeros in a larger kernel."""
     assert x.map
-    filters, _, *taps = kernel.shape
+    (channels, *sizes), (filters, _, *taps) = x.map, kernel.shape
     extent = dilated(tuple(taps), dilations)
-    counts = window_counts(x.map[1:], extent, strides, pads)
+    counts = window_counts(tuple(sizes), extent, strides, pads)
     if extent == (1, 1) and not any(pads) and strides != (1, 1):
         # darknet reads the input of a 1x1 convolution as if it had no stride and no padding.
         keys = {"size": 1, **stride_keys(chain, strides)}
-        x, strides = chain.add(x, "maxpool", keys, (x.map[0], *counts)), (1, 1)
-        assert x.map
+        x = chain.add(x, "maxpool", keys, (channels, *counts))
+        sizes, strides = list(counts), (1, 1)
     values: dict[str, object] = {"filters": filters}
     size, step = taps[0], dilations[0]
     has_dilation = step > 1 and size % 2 and chain.dialect is ALEXEYAB
@@ -56,7 +56,7 @@ def convolve(
     ):
         values |= {"size": size, "pad": 1, "dilation": step}
     else:
-        size, padding = _square_window(x.map[1:], extent, strides, pads, counts)
+        size, padding = _square_window(tuple(sizes), extent, strides, pads, counts)
         kernel = _embedded(kernel, size, (padding - pads[0], padding - pads[1]), dilations)
         values |= {"size": size} | ({"pad": 1} if padding == size // 2 else {"padding": padding})
     values |= stride_keys(chain, strides) | ({"groups": groups} if groups > 1 else {})
@@ -98,7 +98,7 @@ def depthwise(chain: Chain, x: Place, taps: Ints = (1, 1), **window: Ints) -> Pl
     require(x.map, "darknet can do this only to a map, and here it has a bare vector")
     assert x.map
     kernel = np.full((x.map[0], 1, *taps), 1 / prod(taps), np.float32)
-    return convolve(chain, x, kernel, groups=x.map[0], **window)
+    return convolve(chain, x, kernel, None, groups=x.map[0], **window)
 
 
 @handles("Conv", when=is_planar)

@@ -2,12 +2,15 @@
 
 import json
 import re
+import struct
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 
+from ir_convert.errors import ModelError, require
 from ir_convert.files import write_floats
 from ir_convert.frontends import ReadOptions
 from ir_convert.frontends.darknet.assemble import assemble
@@ -20,6 +23,7 @@ from ir_convert.limits import MAX_NODES
 from ir_convert.names import UniqueNames
 from ir_convert.shapes import Shape, describe
 
+T = TypeVar("T")
 Trees = Mapping[tuple[int, ...], str]
 """The name of the companion file of each class hierarchy, by its list of parents."""
 
@@ -54,7 +58,7 @@ class Plan:
     """The input, then the outputs."""
 
     def text(self) -> str:
-        sections = (format_section(section.type, section.values) for section in self.sections)
+        sections = (format_section(x.type, _settings(x)) for x in self.sections)
         return "\n".join(["".join(alias.comment() for alias in self.tensors), *sections])
 
     def read_back(self, path: Path) -> Network:
@@ -81,23 +85,39 @@ class Plan:
             write_floats(file, arrays)
 
 
+def _settings(section: Section) -> dict[str, str]:
+    """darknet reads no key that is not a word, and such a key could pass for a heading."""
+    return {key: value for key, value in section.values.items() if re.fullmatch(r"\w+", key)}
+
+
+def _source_fact(graph: Graph, key: str, default: T) -> T:
+    """An entry of the graph's darknet metadata, which may have come from a damaged IR file."""
+    facts = graph.metadata.get("darknet", {})
+    value: T = facts.get(key, default) if isinstance(facts, dict) else facts
+    require(type(value) is type(default), f"the darknet metadata has no usable {key!r}")
+    return value
+
+
 def source_dialect(graph: Graph) -> Dialect | None:
-    return DIALECTS.get(graph.metadata.get("darknet", {}).get("dialect"))
+    return DIALECTS.get(_source_fact(graph, "dialect", ""))
 
 
 def header_for(graph: Graph, dialect: Dialect) -> Header:
     """The source's header. Its version stays only if the model is still in that dialect."""
-    source = graph.metadata.get("darknet", {})
-    seen = source.get("seen", graph.metadata.get("seen", 0))
-    header = Header(dialect.version, int(seen))
-    if source_dialect(graph) is dialect and "version" in source:
-        return replace(header, version=tuple(source["version"]))
+    version: list[Any] = list(dialect.version)
+    if source_dialect(graph) is dialect:
+        version = _source_fact(graph, "version", version)
+    try:
+        header = Header(tuple(version), _source_fact(graph, "seen", graph.metadata.get("seen", 0)))
+        header.to_bytes()
+    except (TypeError, ValueError, struct.error):
+        raise ModelError("the metadata's version and seen do not make a weights header") from None
     return header
 
 
 def net_section(graph: Graph, sample: Shape) -> Section:
     """[net], with the source's settings if there are any, for inputs of this shape."""
-    values = dict(graph.metadata.get("darknet", {}).get("net", {"batch": "1", "subdivisions": "1"}))
+    values = dict(_source_fact(graph, "net", {"batch": "1", "subdivisions": "1"}))
     keys = ("channels", "height", "width") if len(sample) == 3 else ("inputs",)
     if len(sample) == 3:
         values.pop("inputs", None)

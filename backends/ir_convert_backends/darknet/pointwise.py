@@ -132,8 +132,8 @@ def batch_norm(chain: Chain, node: Node) -> Place:
     if "gain" in layer.arrays:
         return rescale(chain, x, gain / deviation, bias - mean * gain / deviation)
     layer.section.values = {"batch_normalize": "1", **layer.section.values}
-    mean = mean - layer.arrays["bias"]
-    layer.arrays |= {"gain": gain, "bias": bias, "mean": mean, "divisor": deviation}
+    centre = mean - layer.arrays["bias"]
+    layer.arrays |= {"gain": gain, "bias": bias, "mean": centre, "divisor": deviation}
     return x
 
 
