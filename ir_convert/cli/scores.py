@@ -1,17 +1,14 @@
 """Print an evaluation, for `train` and `evaluate`."""
 
 import json
-from typing import TYPE_CHECKING
 
 import click
 
-from ir_convert.cli.predicting import _shown as shown
-
-if TYPE_CHECKING:
-    from ir_convert.training.evaluate import Evaluation
+from ir_convert.diagnostics.text import table
+from ir_convert.training.evaluate import Evaluation
 
 
-def print_evaluation(evaluation: "Evaluation", *, as_json: bool = False) -> None:
+def print_evaluation(evaluation: Evaluation, *, as_json: bool = False) -> None:
     classes, counted = evaluation.classes, evaluation.counted
     if as_json:
         rows = [
@@ -21,16 +18,20 @@ def print_evaluation(evaluation: "Evaluation", *, as_json: bool = False) -> None
         summary = {"images": evaluation.images, **evaluation.scores, **evaluation.settings}
         click.echo(json.dumps({**summary, "classes": rows}))
         return
-    width = max(len("label"), *(len(shown(row.name)) for row in classes))
-    headings = "".join(f"{_title(key):>9}" for key in [counted, *classes[0].scores])
-    click.echo(f"class  {'label':{width}}{headings}")
-    for number, row in enumerate(classes):
-        scores = "".join(f"{'-' if x is None else f'{x:.4f}':>9}" for x in row.scores.values())
-        click.echo(f"{number:5}  {shown(row.name):{width}}{row.count:9}{scores}")
+    heading = ["class", "label", counted, *map(_title, classes[0].scores)]
+    cells = (
+        [str(number), row.name, str(row.count), *map(_figure, row.scores.values())]
+        for number, row in enumerate(classes)
+    )
+    click.echo(table(heading, cells, right={0, *range(2, len(heading))}))
     at = f"@{evaluation.settings['iou']:g}" if "iou" in evaluation.settings else ""
-    overall = ", ".join(f"{_title(key)}{at} {x:.4f}" for key, x in evaluation.scores.items())
+    overall = ", ".join(f"{_title(key)}{at} {_figure(x)}" for key, x in evaluation.scores.items())
     click.echo(f"{overall} on {evaluation.images:,} images")
 
 
 def _title(key: str) -> str:
     return key.replace("top", "top-")
+
+
+def _figure(score: float | None) -> str:
+    return "-" if score is None else f"{score:.4f}"

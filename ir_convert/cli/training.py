@@ -88,7 +88,8 @@ class Job:
         results.check(inputs, may_replace=resuming or self.overwrite)
 
         def load_model(**arguments: Any) -> Graph:
-            return load(*files, **{"dialect": self.dialect} | arguments)
+            arguments.setdefault("dialect", self.dialect)
+            return load(*files, **arguments)
 
         given = {key: value for key in _SETTINGS if (value := getattr(self, key)) is not None}
         engine = {

@@ -33,19 +33,17 @@ class Log:
         self.path = path
         self.rows = _read(path, keep_until) if keep_until is not None and path.exists() else []
         with staged(path) as stand_in, stand_in.open("w", newline="", encoding="ascii") as file:
-            csv.writer(file).writerows([Row._fields, *map(_cells, self.rows)])
+            csv.writer(file).writerows([Row._fields, *self.rows])
 
     def add(self, batch: int, images: int, loss: float, rate: float, duration: float) -> Row:
         last = self.rows[-1] if self.rows else Row(0, 0, loss, loss, 0, 0)
         average = 0.9 * last.average_loss + 0.1 * loss  # darknet's "avg"
-        self.rows.append(Row(batch, images, loss, average, rate, last.seconds + duration))
+        # Rounded here, so that a resumed run, which reads them back, goes on with the same.
+        loss, average, rate = (float(f"{x:.6g}") for x in (loss, average, rate))
+        self.rows.append(Row(batch, images, loss, average, rate, round(last.seconds + duration, 4)))
         with os_faults(self.path), self.path.open("a", newline="", encoding="ascii") as file:
-            csv.writer(file).writerow(_cells(self.rows[-1]))
+            csv.writer(file).writerow(self.rows[-1])
         return self.rows[-1]
-
-
-def _cells(row: Row) -> list[object]:
-    return [row.batch, row.images, *(f"{x:.6g}" for x in row[2:5]), f"{row.seconds:.3f}"]
 
 
 def _read(path: Path, until: int) -> list[Row]:
@@ -66,7 +64,7 @@ def chart(rows: Sequence[Row], batches: int, title: str) -> str:
     """The loss as SVG, on a log scale: its mean and range in each column of pixels."""
     points = np.array([(x.batch, x.loss) for x in rows if 0 < x.loss < math.inf]).reshape(-1, 2)
     decades = np.log10(points[:, 1]) if len(points) else np.zeros(1)
-    low, high = math.floor(decades.min()), math.floor(decades.max()) + 1
+    low, high = math.floor(float(decades.min())), math.floor(float(decades.max())) + 1
 
     def x_of(batch: float) -> float:
         return _LEFT + (_RIGHT - _LEFT) * batch / max(batches, 1)
@@ -101,7 +99,7 @@ def chart(rows: Sequence[Row], batches: int, title: str) -> str:
 
 def _tick(batches: int) -> int:
     """A round step that cuts the axis into ten parts at most."""
-    steps = (multiple * 10**power for power in range(20) for multiple in (1, 2, 5))
+    steps = (multiple * int(10**power) for power in range(20) for multiple in (1, 2, 5))
     return next(step for step in steps if batches <= 10 * step)
 
 

@@ -91,12 +91,11 @@ def open_dataset(
     images = Images(model.inputs[image_input(model)][1], detail, cache_bytes)
     entries, names = layout.entries(split), _names(layout, model, classes or 0, "names", "labels")
     dataset = Dataset(names, images, [entry.path for entry in entries])
-    faults = {}
     if is_detector(model):
-        faults |= _add_boxes(dataset, entries)
+        faults = _add_boxes(dataset, entries)
     else:
         labels = _names(layout, model, len(names), "labels", "names")
-        faults |= _add_categories(dataset, entries, labels, layout.location(split))
+        faults = _add_categories(dataset, entries, labels, layout.location(split))
     faults |= _unreadable(images, entries, split)
     if faults:
         lines = [line for index in sorted(faults) for line in faults[index].splitlines()]
@@ -120,13 +119,14 @@ def _names(layout: Layout, model: Graph, classes: int, *keys: str) -> list[str]:
         names = names[: declared if "labels" in layout.settings else None]
         if "" in names:
             raise ModelError(f"{file}:{names.index('') + 1}: a class has no name")
-    elif "labels" in model.metadata:
-        return list(model.metadata["labels"])
     elif is_detector(model):
-        return list(map(str, range(classes)))
+        return list(model.metadata.get("labels") or map(str, range(classes)))
     else:
         source = layout.location("train" if layout.has("train") else "valid")
-        names = class_folders(source)
+        names, known = class_folders(source), model.metadata.get("labels", [])
+        # Folders may go by other names than the model's, as ImageNet's do.
+        if known and (not names or set(names) & set(known)):
+            return list(known)
         require(names, f"{layout.source} names no classes: it needs labels=, or class folders")
     if len(names) != classes:
         raise _misfit(str(source), len(names), model)
@@ -190,7 +190,7 @@ def _unreadable(images: Images, entries: Sequence[Entry], split: str) -> dict[in
                 faults[index] = _at(entry, str(fault))
         return faults
 
-    faults = {}
+    faults: dict[int, str] = {}
     title = f"checking {split}"
     with tqdm(desc=title, total=len(entries), unit="image", leave=False, disable=None) as bar:
         for found in ahead(check, range(0, len(entries), _CHUNK), min(cores(), 8)):

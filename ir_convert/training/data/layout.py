@@ -8,7 +8,7 @@ from pathlib import Path, PureWindowsPath
 
 from ir_convert.errors import ModelError, require, suggestion, warn
 from ir_convert.files import os_faults, printable, read_text
-from ir_convert.vision.images import SUFFIXES
+from ir_convert.vision.images import is_image
 
 _SPLIT_FOLDERS = {"train": ("train", "training"), "valid": ("valid", "val", "validation", "test")}
 
@@ -150,8 +150,8 @@ def _walk(top: Path) -> list[Entry]:
         if real not in visited:
             visited.add(real)
             prefix = "".join(f"{part}/" for part in Path(folder).relative_to(top).parts)
-            paths = (Path(folder, name) for name in sorted(filter(_is_visible, files)))
-            entries += [Entry(x, prefix + x.name) for x in paths if x.suffix.lower() in SUFFIXES]
+            paths = (Path(folder, name) for name in sorted(files))
+            entries += [Entry(path, prefix + path.name) for path in filter(is_image, paths)]
     return entries
 
 

@@ -64,7 +64,7 @@ def _warp_turned(
         for column in range(area[0], area[2]):
             x = a * (column + 0.5) + b * (row + 0.5) + c
             y = d * (column + 0.5) + e * (row + 0.5) + f
-            inside = 0 <= x <= width and 0 <= y <= height
+            inside = 0 <= x < width and 0 <= y < height
             left, right, across = _neighbours(x, width)
             top, bottom, down = _neighbours(y, height)
             for k in range(channels):
@@ -88,8 +88,8 @@ def _warp_upright(
     for i in range(count):
         x = a * (area[0] + i + 0.5) + c
         left, right, shares[i] = _neighbours(x, width)
-        lefts[i] = left * channels if 0 <= x <= width else length
-        rights[i] = right * channels if 0 <= x <= width else length
+        lefts[i] = left * channels if 0 <= x < width else length
+        rights[i] = right * channels if 0 <= x < width else length
     rows = pixels.reshape(height, length)
     for row in range(area[1], area[3]):
         y = e * (row + 0.5) + f
@@ -99,7 +99,7 @@ def _warp_upright(
             blend[i] = _between(upper[i], lower[i], down) * _UNIT
         for k in range(channels):
             line, source = canvas[k, row, area[0] : area[2]], blend[k:]
-            if 0 <= y <= height:
+            if 0 <= y < height:
                 for i in range(count):
                     line[i] = _between(source[lefts[i]], source[rights[i]], shares[i])
             else:

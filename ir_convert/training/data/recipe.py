@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 from math import ceil
 from operator import sub
 from random import Random
-from typing import Literal
+from typing import Any, Literal
 
 from ir_convert.errors import located, require, warn
 from ir_convert.frontends.darknet.cfg import Section
@@ -69,6 +69,7 @@ def _is_on(recipe: Recipe, key: str) -> bool:
 @dataclass(frozen=True, kw_only=True)
 class ClassifierRecipe(Recipe):
     min_ratio: float = 1
+    """The least size of an image's shorter side, over that of the square cut from it."""
     max_ratio: float = 1
     angle: float = 0
     aspect: float = 1
@@ -130,52 +131,54 @@ class DetectorRecipe(Recipe):
 
 
 def read_recipe(model: Graph) -> ClassifierRecipe | DetectorRecipe:
-    net, pjreddie = net_section(model), dialect_of(model) is PJREDDIE
-    shape = next(iter(model.inputs.values()))[1:]
+    net, shape = net_section(model), next(iter(model.inputs.values()))[1:]
     heads = [x.origin for x in model.nodes if x.origin and x.origin.type in DETECTORS]
     with located("[net]"):
         require(len(shape) == 3, "training on images needs channels, height and width")
         require(shape[0] in (1, 3), f"images have 1 or 3 channels, and this input has {shape[0]}")
-        common = Recipe(
-            shape=shape,
-            pjreddie=pjreddie,
-            flip=net.integer("flip", 1) != 0,
-            hue=_within(net, "hue", 0, -1, 1),
-            saturation=_factor(net, "saturation"),
-            exposure=_factor(net, "exposure"),
-            blur=int(_within(net, "blur", 0, 0, 1000)),
-            mix=_mix(net),
-        )
+        settings: dict[str, Any] = {
+            "shape": shape,
+            "pjreddie": dialect_of(model) is PJREDDIE,
+            "flip": net.integer("flip", 1) != 0,
+            "hue": _within(net, "hue", 0, -1, 1),
+            "saturation": _factor(net, "saturation"),
+            "exposure": _factor(net, "exposure"),
+            "blur": int(_within(net, "blur", 0, 0, 1000)),
+            "mix": _mix(net),
+        }
         if not heads:
-            return _for_classifier(common, net)
+            return _for_classifier(net, settings)
         _ignore(net, "detector", angle=0, aspect=1, cutmix=0, label_smooth_eps=0, random=0)
-        settings = vars(common) | {
-            "mix": tuple(kind for kind in common.mix if kind != "cutmix"),
+        settings |= {
+            "mix": tuple(kind for kind in settings["mix"] if kind != "cutmix"),
             "resize_step": int(_within(net, "resize_step", 32, 1, 1024)),
             "letter_box": net.flag("letter_box"),
             "gaussian_noise": max(0, min(net.integer("gaussian_noise", 0), 127)),
         }
     with located(heads[-1]):  # darknet takes these from the last head alone
         head = Section.of(heads[-1])
-        usual_boxes = (30 if head.type == "region" else 90) if pjreddie else 200
+        usual_boxes = (30 if head.type == "region" else 90) if settings["pjreddie"] else 200
         return DetectorRecipe(
-            **settings | {"random": head.real("random", 0) and _within(head, "random", 1, 0.1, 10)},
+            **settings,
+            random=head.real("random", 0) and _within(head, "random", 1, 0.1, 10),
             max_boxes=int(_within(head, "max", usual_boxes, 1, 100_000)),
             jitter=_within(head, "jitter", 0.2, 0, 0.9),
             resize=_factor(head, "resize"),
         )
 
 
-def _for_classifier(common: Recipe, net: Section) -> ClassifierRecipe:
+def _for_classifier(net: Section, settings: dict[str, Any]) -> ClassifierRecipe:
     _ignore(net, "classifier", center=0, gaussian_noise=0, letter_box=0)
-    width, side = common.shape[2], max(common.shape[1:])
+    width: int = settings["shape"][2]
+    side: int = max(settings["shape"][1:])
 
     def ratio(end: str, default: int) -> float:
-        crop = _within(net, f"{end}_crop", default, 1, 100 * side)
-        return _within(net, f"{end}_ratio", crop / width, 0, 100 * side) * width / side
+        crop = _within(net, f"{end}_crop", default, 1, 1e6)
+        return _within(net, f"{end}_ratio", crop / width, 1e-6, 1e6) * width / side
 
     return ClassifierRecipe(
-        **vars(common) | {"random": float(net.flag("random"))},
+        **settings,
+        random=net.flag("random"),
         min_ratio=ratio("min", width),
         max_ratio=ratio("max", 2 * width),
         angle=_within(net, "angle", 0, -360, 360),
