@@ -163,6 +163,16 @@ def test_folders_are_classes_and_clutter_is_not(colours, classifier):
     assert dataset.categories == [0] * 5 + [1] * 5 + [2] * 5
 
 
+def test_a_class_may_be_called_train(colours, classifier):
+    (colours / "train/red").rename(colours / "train/train")
+    assert opened(colours / "train", classifier).names == ["blue", "green", "train"]
+
+
+def test_validation_images_never_stand_in_for_training_images(colours, classifier):
+    shutil.rmtree(colours / "train")
+    assert "has no train folder" in fault(colours, classifier)
+
+
 def test_a_split_that_lacks_a_class_keeps_the_numbers(colours, classifier):
     shutil.rmtree(colours / "val/blue")
     assert opened(colours, classifier, "valid").categories == [1, 1, 2, 2]

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
 from ir_convert.errors import ModelError, require, suggestion, warn
@@ -67,7 +68,7 @@ class Layout:
         return found[0]
 
     def has(self, split: str) -> bool:
-        return bool(self._split_folder(split)) if self.source.is_dir() else split in self.settings
+        return split in (self._split_folders if self.source.is_dir() else self.settings)
 
     def entries(self, split: str) -> list[Entry]:
         """The images of "train" or "valid"."""
@@ -79,7 +80,9 @@ class Layout:
     def location(self, split: str) -> Path:
         """A split's list or folder. A folder that is not divided into splits stands for any."""
         if self.source.is_dir():
-            return self._split_folder(split) or self._split_folder("train") or self.source
+            folders = self._split_folders
+            require(split in folders or not folders, f"{self.source} has no {split} folder")
+            return folders.get(split, self.source)
         if path := self.file(split):
             return path
         raise ModelError(f"{self.source} has no {split}= line{suggestion(split, self.settings)}")
@@ -115,9 +118,19 @@ class Layout:
         listed, _ = self.settings.get("train") or self.settings.get("valid") or ("", "")
         return next((root for root in self._roots() if _exists(root / _portable(listed))), Path())
 
-    def _split_folder(self, split: str) -> Path | None:
-        folders = (self.source / up / x for x in _SPLIT_FOLDERS[split] for up in ("", "images"))
-        return next((folder for folder in folders if folder.is_dir()), None)
+    @cached_property
+    def _split_folders(self) -> dict[str, Path]:
+        """A lone "train" among other folders of images is a class, like "bus", and no split."""
+        found = {}
+        for split, names in _SPLIT_FOLDERS.items():
+            folders = (self.source / up / name for name in names for up in ("", "images"))
+            if folder := next(filter(Path.is_dir, folders), None):
+                found[split] = folder
+        if len(found) != 1:
+            return found
+        inside = (self.source / name for name in class_folders(self.source))
+        with_images = [x for x in inside if any(map(is_image, x.glob("*")))]
+        return {} if len(with_images) > 1 and {*found.values()} < {*with_images} else found
 
     def _listed(self, listing: Path) -> list[Entry]:
         lines = [(place, _portable(line)) for place, line in text_lines(listing)]
