@@ -195,11 +195,11 @@ class _Canceller:
             sides = attrs["pads"][: len(order)], attrs["pads"][len(order) :]
             attrs["pads"] = tuple(side[axis] for side in sides for axis in back)
         result = self.draft.apply(node.op, inputs, attrs)
-        if node.op == "Reduce":
+        if node.op == "Reduce" and not attrs["keep"]:
+            left = [axis for axis in order if axis not in attrs["axes"]]
+            order = tuple(map(sorted(left).index, left))
+        elif node.op == "Reduce" and attrs["axes"] == tuple(range(2, result.rank)):
             self.pooled.add(result)
-            if not attrs["keep"]:
-                left = [axis for axis in order if axis not in attrs["axes"]]
-                order = tuple(map(sorted(left).index, left))
         return _View(result, order)
 
     def _in_layout(self, view: _View, back: Ints) -> Tensor:
@@ -216,17 +216,18 @@ class _Canceller:
         """The node's result from the untransposed tensor, where that can stand in."""
         shape = node.input_shape
         flattens = node.op == "Flatten" and node.shape == (shape[0], prod(shape[1:]))
-        if flattens and view.order[0] == 0 and (path := dense_readers(self.graph, node.output)):
-            self.reordered |= dict.fromkeys([node, *path], (shape, _inverse(view.order)))
-            return ops.flatten(view.base)
         copied = [axis for axis, size in enumerate(node.attrs.get("shape", ())) if size == 0]
-        if not view.keeps_sequence or any(view.order[axis] != axis for axis in copied):
+        if view.order[0] != 0 or not (flattens or node.op == "Reshape"):
             return None
-        if view.base not in self.pooled:  # at another input size, these axes may be longer than 1
-            self.metadata["fixed_size"] = True
-        if flattens and view.order[0] == 0:
-            return ops.flatten(view.base)
-        return ops.reshape(view.base, **node.attrs) if node.op == "Reshape" else None
+        if not view.keeps_sequence:
+            if not flattens or not (path := dense_readers(self.graph, node.output)):
+                return None
+            self.reordered |= dict.fromkeys([node, *path], (shape, _inverse(view.order)))
+        elif any(view.order[axis] != axis for axis in copied):
+            return None
+        if not (view.keeps_sequence and view.base in self.pooled):
+            self.metadata["fixed_size"] = True  # at another size, values would be in another order
+        return ops.flatten(view.base) if flattens else ops.reshape(view.base, **node.attrs)
 
     def _apply(self, view: _View) -> Tensor:
         if view.is_plain:

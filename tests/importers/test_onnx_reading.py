@@ -105,6 +105,14 @@ def test_a_fixed_batch_is_freed_if_samples_do_not_meet(write):
     np.testing.assert_allclose(run(model, x), x.mean((2, 3)) @ weight.T, atol=1e-5)
 
 
+def test_a_fixed_batch_can_be_changed_and_a_constant_size_cannot(write):
+    path = write("1,6,2,2", "y = Reshape(x, cells)", cells=[-1, 2, 3, 2, 2])
+    model = ir_convert.load(path, input_shapes={"x": (4, 6, 2, 2)})
+    assert model.outputs == {"y": (4, 2, 3, 2, 2)}
+    with pytest.raises(ModelError, match="cannot be 1x6x4x4"):
+        run(model, rand(1, 6, 4, 4))
+
+
 @pytest.mark.parametrize(
     "body", ["y = Softmax<axis=0>(x)", "y = Reshape(x, rows)", "y = Concat<axis=1>(x, token)"]
 )

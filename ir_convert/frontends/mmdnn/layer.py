@@ -42,7 +42,7 @@ class Layer:
             return default
         value = self.raw(name)
         fits = {str: str, float: int | float}.get(kind, int)
-        if not isinstance(value, fits):  # type: ignore[arg-type]
+        if not isinstance(value, fits):
             raise ModelError(f"{name} cannot be {str(value)[:50]!r}")
         return kind(value)
 

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Sequence
 from functools import partial, reduce, wraps
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,7 @@ from ir_convert.shapes import axis_index, describe
 from ir_convert.windows import dilated
 
 Function = Callable[..., Tensor | Sequence[Tensor]]
+F = TypeVar("F", bound=Function)
 LAYERS: dict[str, Function] = {}
 
 
@@ -32,8 +33,8 @@ def read_layer(layer: Layer) -> Sequence[Tensor]:
     return [result] if isinstance(result, Tensor) else result
 
 
-def _reads(*names: str) -> Callable[[Function], Function]:
-    def register(function: Function) -> Function:
+def _reads(*names: str) -> Callable[[F], F]:
+    def register(function: F) -> F:
         LAYERS.update(dict.fromkeys(names, function))
         return function
 

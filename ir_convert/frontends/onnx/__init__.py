@@ -1,9 +1,12 @@
 """Read an ONNX model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+
+from onnx import NodeProto
 
 from ir_convert.errors import ModelError, located, require, warn
 from ir_convert.frontends import ReadOptions
@@ -31,26 +34,41 @@ def read(paths: Sequence[Path], options: ReadOptions) -> Graph:
         used = {*outputs, *(name for node in nodes for name in node.input)}
         names = [name for name in file.inputs if name in used or options.outputs is None]
         shapes = _input_shapes(file, names, options)
-        arrays: dict[str, Known] = {}
+        graph = _freest(partial(_build, file, nodes, outputs, {}), shapes)
+        return fuse_idioms(cancel_transposes(graph))
 
-        def build(inputs: Mapping[str, Shape], assumes_batch: bool = False) -> Graph:
-            symbols = {id(size) for shape in inputs.values() for size in shape if is_free(size)}
-            reader = Reader(
-                file.opset, assumes_batch=assumes_batch, has_one_symbol=len(symbols) < 2
-            )
-            return Walk(file, reader, arrays).build(inputs, nodes, outputs)
 
-        graph = None
-        if any(is_free(*shape) for shape in shapes.values()):
-            try:
-                graph = build(shapes)
-            except NeedsFixedSize as fault:
-                graph = _fixed(build({name: pinned(shape) for name, shape in shapes.items()}))
-                warn(f"{fault}, so the batch size is fixed: choose it with --input-shape")
-        elif batched := _with_free_batch(shapes):
-            with suppress(ModelError):
-                graph = _checked_per_sample(build(batched, assumes_batch=True))
-        return fuse_idioms(cancel_transposes(graph or _fixed(build(shapes))))
+def _build(
+    file: ModelFile,
+    nodes: Sequence[NodeProto],
+    outputs: Sequence[str],
+    arrays: dict[str, Known],
+    inputs: Mapping[str, Shape],
+    assumes_batch: bool = False,
+) -> Graph:
+    symbols = {id(size) for shape in inputs.values() for size in shape if is_free(size)}
+    reader = Reader(file.opset, file.is_ours, assumes_batch, has_one_symbol=len(symbols) < 2)
+    return Walk(file, reader, arrays).build(inputs, nodes, outputs)
+
+
+def _freest(build: Callable[..., Graph], shapes: Mapping[str, Shape]) -> Graph:
+    """The graph with as many of its sizes free as it allows."""
+    if any(is_free(*shape[2:]) for shape in shapes.values()):
+        with suppress(NeedsFixedSize):
+            return build(shapes)
+        shapes = {name: (*shape[:1], *pinned(shape[1:])) for name, shape in shapes.items()}
+    if any(is_free(*shape) for shape in shapes.values()):
+        try:
+            return build(shapes)
+        except NeedsFixedSize as fault:
+            graph = build({name: pinned(shape) for name, shape in shapes.items()})
+            warn(f"{fault}, so the batch size is fixed: choose it with --input-shape")
+            return _fixed(graph)
+    if batched := _with_free_batch(shapes):
+        with suppress(ModelError):
+            if freed := _checked_per_sample(build(batched, assumes_batch=True)):
+                return freed
+    return _fixed(build(shapes))
 
 
 def _fixed(graph: Graph) -> Graph:
@@ -58,26 +76,28 @@ def _fixed(graph: Graph) -> Graph:
 
 
 def _input_shapes(file: ModelFile, names: Sequence[str], options: ReadOptions) -> dict[str, Shape]:
-    """Each input's shape. Its first symbolic size is free, as the batch; others must be given."""
+    """Each input's shape. A symbolic batch is free; other symbolic sizes must be given."""
     types = {name: value.type.tensor_type for name, value in file.inputs.items()}
     ranks = {name: len(t.shape.dim) if t.HasField("shape") else None for name, t in types.items()}
-    recorded = {k: v for k, v in file.recorded_shapes.items() if ranks.get(k) == len(v)}
-    asked = recorded | asked_shapes(options.input_shapes, ranks)
+    asked = asked_shapes(options.input_shapes, ranks)
+    given = {k: v for k, v in file.recorded_shapes.items() if ranks.get(k) == len(v)} | asked
     symbols: dict[tuple[str, int], Free] = {}
     shapes = {}
     for name in names:
         require(file.inputs[name].type.HasField("tensor_type"), f"input {name!r} is not a tensor")
         dims = types[name].shape.dim
         empty = any(dim.HasField("dim_value") and not dim.dim_value for dim in dims[1:])
-        require(name in asked or not empty, f"input {name!r} is declared empty")
-        open_axes = [axis for axis, dim in enumerate(dims) if dim.dim_value < 1]
-        is_batch = open_axes[:1] == [0] or open_axes == [1]  # a sequence has its time axis first
-        if name not in asked and (ranks[name] is None or len(open_axes) > is_batch):
+        require(name in given or not empty, f"input {name!r} is declared empty")
+        free = [axis for axis, dim in enumerate(dims) if dim.dim_value < 1]
+        batch = free[:1] if 0 in free or free == [1] else []  # a sequence has its time axis first
+        if name not in given and (ranks[name] is None or free != batch):
             example = [dim.dim_value if dim.dim_value > 0 else "?" for dim in dims]
-            raise unknown_size(name, [1, *example[1:]] if example[:1] == ["?"] else example)
-        sizes = list(asked.get(name) or [max(dim.dim_value, 1) for dim in dims])
-        for axis in open_axes[:is_batch]:
+            raise unknown_size(name, [1, *example[1:]] if 0 in free else example)
+        sizes = list(given.get(name) or [max(dim.dim_value, 1) for dim in dims])
+        for axis in batch if name in asked else free:
             sizes[axis] = symbols.setdefault((dims[axis].dim_param, sizes[axis]), Free(sizes[axis]))
+        if len(dims) > 1 and 0 not in free:  # constants hold this batch; `load` changes it after
+            sizes[0] = dims[0].dim_value
         shapes[name] = tuple(sizes)
     return shapes
 

@@ -100,7 +100,7 @@ def unary(reader: Reader, x: Value, **attrs: Any) -> Value:
 def _whole_quotient(a: Known, b: Known) -> Any:
     """ONNX rounds a quotient of integers towards zero. Sizes, being positive, may round down."""
     require(np.all(b != 0), "it divides by zero")
-    return a // b if np.result_type(a, b) == object else (a - np.fmod(a, b)) // b
+    return a // b if object in (a.dtype, b.dtype) else (a - np.fmod(a, b)) // b
 
 
 _BINARY: dict[str, tuple[Callable[..., Any], Callable[[Tensor, Tensor], Tensor]]] = {
@@ -184,7 +184,7 @@ def clip(
     reader: Reader, x: Value, low: Value | None = None, high: Value | None = None, **attrs: float
 ) -> Value:
     if attrs:  # before opset 11
-        low, high = (np.float32([attrs[k]]) if k in attrs else None for k in ("min", "max"))
+        low, high = (np.array(attrs[k], "f") if k in attrs else None for k in ("min", "max"))
     if isinstance(x, Tensor) and low is not None and high is not None and is_known(low, high):
         bounds = reader.scalar(low, "minimum"), reader.scalar(high, "maximum")
         if bounds[0] == 0 and bounds[1] >= _LARGEST:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import accumulate
 from math import ceil, prod
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -57,6 +57,8 @@ def reshape(reader: Reader, x: Value, shape: Value, *, allowzero: int = 0) -> Va
     y = ops.reshape(x, shape=tuple(target))
     if x in reader.repeats and (repeated := _each_repeated(reader, x, y.shape)):
         return repeated
+    if not reader.is_ours and prod(x.shape[2:]) > 1 and max(target, default=0) > 1:
+        reader.bake()
     if x.rank < 2 or y.shape != (x.shape[0], prod(x.shape[1:])) or is_free(y.shape[1]):
         return y
     if target[0]:  # at another size, the rows would no longer be the batch
@@ -256,7 +258,7 @@ def pad(
     value: Value | float | None = None,
     axes: Value | None = None,
     *,
-    mode: str = "constant",
+    mode: Literal["constant", "reflect", "edge", "wrap"] = "constant",
 ) -> Value:
     y, cells = reader.tensor(x), reader.numbers(pads, "pads")
     along = range(y.rank) if axes is None else reader.numbers(axes, "axes")
@@ -274,8 +276,7 @@ def pad(
     for axis in range(y.rank):
         if any(margin := margins[axis :: y.rank]):
             reader.reserve(y.shape[axis] + sum(margin))
-            source = np.pad(np.arange(*reader.bake(y.shape[axis])), margin, mode)  # type: ignore[call-overload]
-            y = take(reader, y, axis, source)
+            y = take(reader, y, axis, np.pad(np.arange(*reader.bake(y.shape[axis])), margin, mode))
     return y
 
 

@@ -58,7 +58,8 @@ class ModelFile:
         self._external: dict[Path, memoryview] = {}
         self.recorded_shapes: dict[str, Shape] = {}
         self.metadata: dict[str, Any] = {}
-        if self.proto.producer_name == "irconv":
+        self.is_ours: bool = self.proto.producer_name == "irconv"
+        if self.is_ours:
             self._read_notes()
 
     def _read_notes(self) -> None:

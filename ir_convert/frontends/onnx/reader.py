@@ -51,8 +51,12 @@ class Size:
 
 
 class Reader:
-    def __init__(self, opset: int, *, assumes_batch: bool, has_one_symbol: bool) -> None:
+    def __init__(
+        self, opset: int, is_ours: bool, assumes_batch: bool, has_one_symbol: bool
+    ) -> None:
         self.draft, self.opset = Draft(), opset
+        self.is_ours = is_ours
+        """Whether irconv wrote the file. Other exporters turn sizes into constants unawares."""
         self.assumes_batch = assumes_batch
         """Whether the file fixes the batch size, and we are trying it as free."""
         self.has_one_symbol = has_one_symbol
@@ -164,7 +168,7 @@ class Reader:
         if list(axes) == [0, 1]:
             return ops.flatten(x)
         target = [1 if axis is None else 0 for axis in axes]
-        moved = {i: x.shape[axis] for i, axis in enumerate(axes) if axis not in (i, None)}  # type: ignore[index]
+        moved = {i: x.shape[at] for i, at in enumerate(axes) if at is not None and at != i}
         for rank, at in enumerate(sorted(moved, key=lambda at: not is_free(moved[at]))):
             target[at] = self.bake(moved[at])[0] if rank else -1
         return ops.reshape(x, shape=tuple(target))

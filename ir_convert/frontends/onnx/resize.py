@@ -1,5 +1,6 @@
 """ONNX's Resize. The usual forms are ops of the IR; any other is a weighted sum of gathers."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import ceil
 from typing import Any
@@ -14,7 +15,7 @@ from ir_convert.frontends.onnx.reader import Known, Reader, Size, Value, reads
 from ir_convert.opdef import Floats
 from ir_convert.shapes import axis_index
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Known], Known]] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
     "floor": np.floor,
@@ -87,7 +88,7 @@ def resize(
     return _resample(reader, source, axes, attrs, by_size=sizes is not None)
 
 
-def _by_scales(reader: Reader, x: Tensor, along: Any, scales: Floats) -> dict[int, _Axis]:
+def _by_scales(reader: Reader, x: Tensor, along: Sequence[int], scales: Floats) -> dict[int, _Axis]:
     require(len(scales) == len(along) and min(scales) > 0, f"its scales cannot be {list(scales)}")
     return {
         # In float32, as runtimes do it: 0.7 times 10 cells must come to 7.
@@ -168,7 +169,7 @@ def _nearest(sources: Known, axis: _Axis, attrs: dict[str, Any]) -> Known:
     rounding = attrs.get("nearest_mode", "round_prefer_floor")
     require(rounding in _ROUNDINGS, f"nearest_mode cannot be {rounding!r}")
     # Rounding first keeps a position that is exactly on a cell, or between two, where it is.
-    return np.clip(_ROUNDINGS[rounding](sources.round(9)), 0, axis.old - 1).astype(np.int64)  # type: ignore[no-any-return]
+    return np.clip(_ROUNDINGS[rounding](sources.round(9)), 0, axis.old - 1).astype(np.int64)
 
 
 def _repeats(
