@@ -123,7 +123,7 @@ def test_generated_source_gets_it_too(irconv, tmp_path, target):
 
 @pytest.mark.parametrize("suffix", ["onnx", "pb"])
 def test_a_deployed_model_reads_back(tmp_path, suffix):
-    model, images = toy(tmp_path, "greedy", "alexeyab"), [toys.photo()]
+    model, images = toy(tmp_path, "greedy", "alexeyab"), [toys.photo(32, 48)]
     ir_convert.save(
         ir_convert.deploy(model, preprocess=True, boxes="nms"), tmp_path / f"a.{suffix}"
     )
