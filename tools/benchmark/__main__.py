@@ -1,0 +1,96 @@
+"""The benchmark's command line."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
+from typing import Any
+
+import click
+
+from . import processes
+from .inference import TITLES, time_model
+from .models import SYNTAX, Model, find_model
+from .report import draw_chart, inference_table, table
+
+EXISTING = click.Path(exists=True, resolve_path=True, path_type=Path)
+threads_option: Callable[[Any], Any] = click.option("--threads", default=2, show_default=True)
+
+
+@click.group()
+def main() -> None:
+    """Time irconv beside other runtimes, and print tables in Markdown."""
+
+
+@main.command(epilog=SYNTAX)
+@click.argument("models", nargs=-1, required=True)
+@click.option(
+    "--peers",
+    "peer_python",
+    default=sys.executable,
+    help="A Python that has OpenCV 4 and OpenVINO.",
+)
+@click.option(
+    "--only", multiple=True, type=click.Choice(list(TITLES)), help="Peers to time, if not all."
+)
+@click.option("--libdarknet", type=EXISTING, help="pjreddie's darknet, as a shared library.")
+@click.option("--seconds", default=2.0, show_default=True, help="For each model and runtime.")
+@click.option("--chart", type=Path, help="An SVG file to draw the results in.")
+@threads_option
+def inference(
+    models: list[str],
+    peer_python: str,
+    only: list[str],
+    libdarknet: Path | None,
+    seconds: float,
+    chart: Path | None,
+    threads: int,
+) -> None:
+    """The median time of one run of each model."""
+    interpreters = {
+        runtime: peer_python if runtime in ("opencv", "openvino") else sys.executable
+        for runtime in ("irconv", *(only or TITLES))
+    }
+    results = {}
+    for text in models:
+        with TemporaryDirectory() as folder:
+            model = find_model(text, Path(folder))
+            results[model.label] = time_model(model, interpreters, threads, seconds, libdarknet)
+        if "irconv" not in results[model.label]:
+            raise click.ClickException(f"irconv could not run {text}")
+    click.echo(inference_table(results))
+    if chart:
+        draw_chart(results, chart)
+
+
+@main.command(epilog=SYNTAX)
+@click.option("--convert", metavar="MODEL", help="A large model to convert.")
+@click.option("--compile", "compiled", metavar="MODEL", help="A model to compile kernels for.")
+@click.option("--detect", type=(str, EXISTING), metavar="MODEL IMAGE", help="A darknet detector.")
+@click.option("--darknet-data", type=Path, default="/usr/share/darknet", show_default=True)
+@threads_option
+def commands(
+    convert: str | None,
+    compiled: str | None,
+    detect: tuple[str, Path] | None,
+    darknet_data: Path,
+    threads: int,
+) -> None:
+    """Whole processes, on Linux."""
+    with TemporaryDirectory() as folder:
+
+        def model(text: str) -> Model:
+            return find_model(text, Path(mkdtemp(dir=folder)))
+
+        rows = [processes.help_row(Path(folder), threads)]
+        if convert:
+            rows += processes.conversion_rows(model(convert), threads)
+        if detect:
+            rows.append(processes.detection_row(model(detect[0]), detect[1], darknet_data, threads))
+        if compiled:
+            rows.append(processes.compilation_row(model(compiled), threads))
+    click.echo(table(processes.HEADER, rows))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,89 @@
+"""Time whole commands, from start to exit, beside the least that each job could take."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from statistics import median
+
+from .inference import environment
+from .models import Model
+from .report import figure
+
+Command = Sequence[str | Path]
+Row = list[str]
+
+HEADER = ["Command", "Seconds", "Beside", "Seconds", "Ratio", "Peak MB"]
+_REPEATS = 5
+_IRCONV = str(Path(sys.executable).with_name("irconv"))
+_COMPILE = """
+import sys, numpy, ir_convert
+model = ir_convert.load(*sys.argv[1:])
+inputs = {name: numpy.zeros(shape) for name, shape in model.inputs.items()}
+ir_convert.Session(model, backend="tuned").run(inputs)
+"""
+
+
+def _measure(command: Command, folder: Path, threads: int) -> tuple[float, float]:
+    """Seconds and peak megabytes, with the folder `out` empty at the start."""
+    shutil.rmtree(folder / "out", ignore_errors=True)
+    (folder / "out").mkdir()
+    os.sync()
+    quiet, start = subprocess.DEVNULL, time.perf_counter()
+    process = subprocess.Popen(
+        command, cwd=folder, stdout=quiet, stderr=quiet, env=environment(threads)
+    )
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6
+
+
+def _compare(
+    title: str, command: Command, beside: str, other: Command, folder: Path, threads: int
+) -> Row:
+    pairs = [[_measure(c, folder, threads) for c in (command, other)] for _ in range(_REPEATS)]
+    ours, theirs = (median(pair[side][0] for pair in pairs) for side in (0, 1))
+    peak = max(pair[0][1] for pair in pairs)
+    return [title, figure(ours), beside, figure(theirs), f"{ours / theirs:.2f}", figure(peak)]
+
+
+def help_row(folder: Path, threads: int) -> Row:
+    floor = [sys.executable, "-c", "import click"]
+    return _compare(
+        "`irconv --help`", [_IRCONV, "--help"], "`import click`", floor, folder, threads
+    )
+
+
+def conversion_rows(model: Model, threads: int) -> Iterator[Row]:
+    weights = model.files[-1]
+    copy: Command = ["sh", "-c", 'cp "$0" out/copy && sync', weights]
+    beside = f"`cp` and `sync` of {weights.stat().st_size / 1e6:.0f} MB"
+    commands: dict[str, Command] = {
+        "IR": [_IRCONV, "to-ir", *model.files, "-o", "out/model"],
+        "ONNX": [_IRCONV, "convert", *model.files, "-o", "out/model.onnx", "--no-verify"],
+    }
+    for target, command in commands.items():
+        yield _compare(f"{model.name} to {target}", command, beside, copy, model.folder, threads)
+
+
+def detection_row(model: Model, image: Path, darknet_data: Path, threads: int) -> Row:
+    """darknet's program looks for its class names and its font in the folder it starts in."""
+    for name in ("cfg", "data"):
+        (model.folder / name).symlink_to(darknet_data / name)
+    ours: Command = [_IRCONV, "detect", *model.sized_files, "--image", image]
+    theirs: Command = ["darknet", "detect", *model.sized_files, image, "-out", "out/drawn"]
+    title = f"`irconv detect`, {model.name}"
+    return _compare(title, ours, "`darknet detect`", theirs, model.folder, threads)
+
+
+def compilation_row(model: Model, threads: int) -> Row:
+    """The first tuned run after installing, beside the same with the kernels cached."""
+    warm: Command = [sys.executable, "-c", _COMPILE, *model.files]
+    cold = ["env", "NUMBA_CACHE_DIR=out", *warm]
+    title = f"compile, plan and run {model.name}"
+    return _compare(title, cold, "the same, already compiled", warm, model.folder, threads)
