@@ -102,15 +102,16 @@ class _Trial:
         # Half precision overflows on large inputs and underflows on small ones.
         for seed, span in enumerate(RANGES if self.tolerance <= TOLERANCE else RANGES[:1] * 3):
             try:
-                inputs = seeded_inputs(self.model, seed, span)
-                expected = engine.run(inputs)
+                inputs, expected = on_seeded_inputs(self.model, engine.run, seed, span)
             except ModelError as fault:  # such as an index out of range
                 self.refusal = self.refusal or str(fault)
                 continue
-            taken, found = on_seeded_inputs(self.model, run, seed, span)
-            if any(taken[name].shape != array.shape for name, array in inputs.items()):
-                expected = engine.run(taken)
-            self._record(taken, expected, by_our_names(expected, found))
+            try:
+                found = run(inputs)
+            except ModelError:  # the target may have fixed the batch
+                inputs = seeded_inputs(self.model, seed, span, declared=True)
+                expected, found = engine.run(inputs), run(inputs)
+            self._record(inputs, expected, by_our_names(expected, found))
             if not is_cheap and all(np.isfinite(array).all() for array in expected.values()):
                 break
         return self
@@ -197,7 +198,7 @@ def _telling_ancestors(model: Graph, blind: list[str], tolerance: float) -> list
             break
         front = cut(model, names)
         try:
-            values = Session(front, backend="plain").run(seeded_inputs(front))
+            _, values = on_seeded_inputs(front, Session(front, backend="plain").run, 0)
         except ModelError:
             break
         blind = [name for name in names if not is_telling(values[name], tolerance)]

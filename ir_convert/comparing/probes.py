@@ -39,7 +39,7 @@ def seeded_inputs(
 def on_seeded_inputs(
     model: Graph, run: Callable[[Arrays], T], seed: int, span: tuple[float, float] = RANGES[0]
 ) -> tuple[Arrays, T]:
-    """Inputs, and what `run` makes of them. A target that has fixed the batch gets that batch."""
+    """Inputs, and what `run` makes of them. If it refuses one sample, it gets the whole batch."""
     inputs = seeded_inputs(model, seed, span)
     try:
         return inputs, run(inputs)

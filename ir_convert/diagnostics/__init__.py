@@ -6,5 +6,6 @@ from ir_convert.diagnostics.inspecting import Inspection, inspect
 from ir_convert.diagnostics.report import Verification
 from ir_convert.diagnostics.support import obstacles, op_support
 from ir_convert.diagnostics.verifying import verify
+from ir_convert.diagnostics.viewer import view
 
-__all__ = ["Inspection", "Verification", "inspect", "obstacles", "op_support", "verify"]
+__all__ = ["Inspection", "Verification", "inspect", "obstacles", "op_support", "verify", "view"]

@@ -9,6 +9,7 @@ from ir_convert.backend import Arrays
 from ir_convert.diagnostics.layers import layers_of
 from ir_convert.diagnostics.traces import Trace
 from ir_convert.errors import require
+from ir_convert.files import is_binary, mapped
 from ir_convert.graph import Array, Graph
 from ir_convert.loading import detect_format
 from ir_convert.originals import caffe, darknet, opencv
@@ -20,6 +21,10 @@ FRAMEWORKS = {"caffe": ("caffe",), "darknet": ("darknet",), "opencv": ("caffe", 
 
 _OPENCV_DECODES = {"DetectionOutput", "Proposal", "Region", "Yolo"}
 _OPENCV_NUMBERS_AS_NEXT = {"leaky", "logistic", "mish", "relu", "swish", "tanh"}
+_OPENCV_EPSILON = (
+    "OpenCV's batch norm divides by sqrt(variance + 1e-6), as neither darknet does, so expect "
+    "differences where variances are small"
+)
 
 
 @dataclass(frozen=True)
@@ -35,10 +40,10 @@ class Reference:
     def of(cls, framework: str, model: Graph, files: Sequence[Path]) -> "Reference":
         formats = FRAMEWORKS[framework]
         require(
-            len(files) == 2 and detect_format(files) in formats,
-            f"{framework} needs the two files of a {' or '.join(formats)} model: its structure "
-            "and its weights",
+            files and detect_format(files) in formats and not is_binary(mapped(files[0])),
+            f"{framework} needs the original files of a {' or '.join(formats)} model",
         )
+        require(not model.metadata.get("untrained"), f"{framework} needs the model's weights")
         require(
             not model.metadata.get("deployed"),
             f"{framework} runs the bare network: leave out --boxes and --preprocess",
@@ -50,16 +55,18 @@ class Reference:
         for node in model.nodes:
             if node.op in unlike or not spoilt.keys().isdisjoint(node.inputs):
                 spoilt[node.output] = None
+        has_norms = dialect_of(model) and any(node.op == "BatchNorm" for node in model.nodes)
+        notes = [_OPENCV_EPSILON] if framework == "opencv" and has_norms else []
         if not spoilt:
-            return cls(framework, files, model, [])
+            return cls(framework, files, model, notes)
         feeding = (name for x in spoilt for name in model.producers[x].inputs)
         ends = [x for x in (*model.outputs, *feeding) if x in model.producers and x not in spoilt]
         heads = [node.layer for node in model.nodes if node.op in unlike]
         note = f"not compared: {', '.join(heads)}, whose result {framework} lays out its own way"
-        return cls(framework, files, cut(model, ends), [note])
+        return cls(framework, files, cut(model, ends), [*notes, note])
 
     def trace(self, inputs: Arrays) -> Trace:
-        structure, weights = self.files
+        structure, weights = self.files[0], next(iter(self.files[1:]), None)
         if self.framework == "caffe":
             runtime, tensors = caffe.version(), caffe.run(structure, weights, inputs)
         elif self.framework == "darknet":

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from ir_convert.backend import RuntimeMissing
 from ir_convert.errors import require
 from ir_convert.files import StrPath, read_text
-from ir_convert.frontends.darknet.cfg import format_section, parse
+from ir_convert.frontends.darknet.cfg import Section, format_section, parse
 from ir_convert.frontends.darknet.recurrent import RECURRENT
 from ir_convert.graph import Array
 from ir_convert.originals.child import Child, absolute, child
@@ -58,7 +58,7 @@ def run(
     with tempfile.TemporaryDirectory(prefix="irconv-") as folder:
         copy = Path(folder, "net.cfg")
         copy.write_bytes(_for_one_sample(text, data.shape[1:]).encode(errors="surrogateescape"))
-        return _darknet().run(
+        results = _darknet().run(
             {"data": data},
             directory=home if all((home / tree).is_file() for tree in trees) else home.parent,
             structure=str(copy),
@@ -67,6 +67,21 @@ def run(
             outputs=None if outputs is None else list(outputs),
             stateful=any(section.type in RECURRENT for section in layers),
         )
+    for index, section in enumerate(layers if fork() == "alexeyab" else ()):
+        if (name := f"layer_{index}") in results and section.flag("antialiasing"):
+            results[name] = _blurred_part(results[name], section)
+    return results
+
+
+def _blurred_part(buffer: Array, section: Section) -> Array:
+    """An antialiased layer keeps its size from before the blur, and fills only the start."""
+    stride = section.integer("stride", 1)
+    reach = 2 if section.integer("antialiasing", 0) == 2 else 1
+    samples, channels, height, width = buffer.shape
+    height = (height - reach) // section.integer("stride_y", stride) + 1
+    width = (width - reach) // section.integer("stride_x", stride) + 1
+    start = buffer.reshape(samples, -1)[:, : channels * height * width]
+    return start.reshape(samples, channels, height, width)
 
 
 def _for_one_sample(text: str, shape: tuple[int, ...]) -> str:

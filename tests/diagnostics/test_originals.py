@@ -84,5 +84,5 @@ def test_an_absent_framework_says_what_to_set(monkeypatch, framework, variable, 
 
 
 def test_a_framework_gets_only_its_own_format(darknet_files, darknet_model):
-    with pytest.raises(ModelError, match="needs the two files of a caffe model"):
+    with pytest.raises(ModelError, match="needs the original files of a caffe model"):
         verify(darknet_model, "caffe", files=darknet_files)
