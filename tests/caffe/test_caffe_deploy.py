@@ -11,6 +11,7 @@ from ir_convert import ModelError
 from ir_convert.errors import ModelWarning
 from ir_convert.schema import caffe
 from ir_convert.shapes import is_free
+from ir_convert.streaming import nested
 
 pytestmark = pytest.mark.filterwarnings("ignore::ir_convert.errors.ModelWarning")
 
@@ -51,6 +52,24 @@ def test_a_training_net_becomes_its_deploy_net(files, expected, tail):
     assert is_free(model.inputs["data"][0])
     assert model.metadata["preprocess"] == {"bgr": True, "mean": [7], "scale": 0.5}
     assert_array_equal(results(model)["prob"], expected)
+
+
+@pytest.mark.parametrize(
+    ("data", "statistics"), [(DATA, "rolling"), (DATA + DATA.replace("TRAIN", "TEST"), "batch")]
+)
+def test_batch_statistics_are_kept_only_if_testing_used_them(files, data, statistics):
+    norm = """layer { type: "BatchNorm" bottom: "fc" top: "fc"
+        batch_norm_param { use_global_stats: false } }"""
+    model = files.load(data + BODY + norm + JUDGES)
+    assert model.producers["fc"].attrs["statistics"] == statistics
+
+
+def test_nvidias_precision_fields_are_harmless_in_a_binary(files):
+    layer = caffe.LayerParameter(type="ReLU", bottom=["data"], top=["y"]).SerializeToString()
+    forward_type = b"\x88\x09\x01"  # field 145, a number
+    net = caffe.NetParameter(input=["data"], input_dim=[1, 1, 2, 2]).SerializeToString()
+    path = files.prototxt(b"".join([net, *nested(100, [layer, forward_type])]), "nv.caffemodel")
+    assert ir_convert.load(path).outputs == {"y": (1, 1, 2, 2)}
 
 
 def test_other_losses_leave_their_prediction(files):
@@ -117,7 +136,7 @@ def test_a_lone_caffemodel_may_need_its_prototxt(files):
     with pytest.raises(ModelError, match="holds only weights"):
         ir_convert.load(files.caffemodel(BLOBS))
     clash = 'layer { type: "Interp" bottom: "data" top: "y" input_param {} }'
-    with pytest.raises(ModelError, match=r"#143.*only the prototxt"):
+    with pytest.raises(ModelError, match=r"field 143.*only the prototxt"):
         ir_convert.load(files.caffemodel({}, INPUT + clash))
 
 

@@ -46,7 +46,10 @@ class NetBuilder:
         self.plan = plan = plan_net(net, options)
         weights = Weights(plan.layers, model, may_have_weights)
         forks = Forks(net, plan.wiring, model, options)
-        self.shop = Workshop(options, weights, forks, plan.names, not model and weights.is_empty)
+        is_bare = not model and weights.is_empty
+        self.shop = Workshop(
+            options, weights, forks, plan.names, is_bare, plan.overrides_training_mode
+        )
         self.tensors: dict[Value, Tensor] = {}
 
     def build(self) -> Graph:
@@ -137,10 +140,14 @@ class NetBuilder:
         return metadata
 
     def _announce(self, graph: Graph) -> None:
+        overridden = self.plan.overrides_training_mode and any(
+            x.op == "BatchNorm" for x in graph.nodes
+        )
         inputs = ", ".join(f"{name} (Nx{describe(x[1:])})" for name, x in graph.inputs.items())
         warn(
             f"{self.net.path.name} describes training: taking the net from {inputs} "
             f"to {', '.join(graph.outputs)}, without its data and loss layers"
+            + (", and with BatchNorm's stored statistics" if overridden else "")
         )
         for node in graph.nodes:
             if node.op == "BatchNorm" and node.attrs["statistics"] == "batch":
@@ -157,7 +164,7 @@ def _constant(site: Site, index: int) -> Tensor:
         raise ModelError("it needs a shape")
     check_size(shape)
     value = fillers[for_top(fillers, site.layer, "fillers", index)].value if fillers else 0
-    return site.stored("value", np.full(shape, value, np.float32), "constant")
+    return site.stored("value", np.broadcast_to(np.float32(value), shape), "constant")
 
 
 def _custom(site: Site, function: LayerFunction) -> Tensor | Sequence[Tensor]:

@@ -17,6 +17,14 @@ from ir_convert.frontends.caffe.wire import CutShort, Damaged, integers, scan
 from ir_convert.schema import caffe
 
 _NET = caffe.NetParameter.DESCRIPTOR
+_LAYER = caffe.LayerParameter.DESCRIPTOR
+# NVIDIA's fork stamps every layer with these enums, under numbers that BVLC gives to blocks.
+_NVIDIA_FIELDS = {
+    145: "forward_type",
+    146: "backward_type",
+    147: "forward_math",
+    148: "backward_math",
+}
 _LAYER_LISTS = {_NET.fields_by_name[name].number for name in ("layer", "layers")}
 
 
@@ -94,7 +102,8 @@ def _fields(data: memoryview, message: Any) -> Iterator[Field]:
             continue
         values = _values(value, known) if known else None
         if values is None:
-            yield Field(f"#{number}", 0)
+            is_nvidia = message == _LAYER and isinstance(value, int) and number in _NVIDIA_FIELDS
+            yield Field(_NVIDIA_FIELDS[number] if is_nvidia else str(number), 0)
         else:
             yield from (Field(known.name, item) for item in values)
 

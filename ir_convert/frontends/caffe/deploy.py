@@ -1,5 +1,6 @@
 """The net that inference runs: the layers of the TEST phase, less whatever only training needs."""
 
+from copy import deepcopy
 from dataclasses import dataclass, replace
 
 from ir_convert.errors import ModelError
@@ -26,6 +27,8 @@ class Plan:
     names: UniqueNames
     is_derived: bool
     """Whether the net was written for training."""
+    overrides_training_mode: bool
+    """Whether it was written for nothing else, so that inference must undo its TRAIN settings."""
 
 
 def _meets(rule: caffe.NetStateRule, state: caffe.NetState) -> bool:
@@ -47,29 +50,22 @@ def _is_active(layer: Layer, state: caffe.NetState) -> bool:
     return not any(_meets(rule, state) for rule in spec.exclude)
 
 
-def _edited(layer: Layer) -> Layer:
-    spec = caffe.LayerParameter()
-    spec.CopyFrom(layer.spec)
-    return replace(layer, spec=spec)
-
-
-def _from_snapshot(layer: Layer) -> Layer:
-    """A layer that Caffe saved while training, as it would be for testing."""
-    layer = _edited(layer)
-    layer.spec.ClearField("phase")
-    is_for_training = not _is_active(layer, caffe.NetState(phase=caffe.TEST))
-    if is_for_training and not layer.spec.batch_norm_param.use_global_stats:
-        layer.spec.batch_norm_param.ClearField("use_global_stats")
-    return layer
+def _is_for_training_alone(net: Net, options: ReadOptions) -> bool:
+    """Whether the net reads training data or was saved in TRAIN, and says nothing about testing."""
+    rules = (rule for layer in net.layers for rule in layer.spec.include)
+    if any(rule.HasField("phase") and rule.phase == caffe.TEST for rule in rules):
+        return False
+    return any(
+        (role(layer, options) is Role.DATA and layer.spec.type not in ("DummyData", "MemoryData"))
+        or (net.is_foreign_binary and layer.is_in_training_mode)
+        for layer in net.layers
+    )
 
 
 def _test_layers(net: Net, options: ReadOptions) -> list[Layer]:
+    if net.is_foreign_binary and _is_for_training_alone(net, options):
+        return net.layers  # Caffe saved only its TRAIN layers: any twins for testing are lost
     state = caffe.NetState(level=net.header.state.level, stage=net.header.state.stage)
-    if net.is_foreign_binary:
-        # Caffe saves only the layers of the phase it was in: their twins for testing are lost.
-        rules = (rule for layer in net.layers for rule in layer.spec.include)
-        if not any(rule.HasField("phase") and rule.phase == caffe.TEST for rule in rules):
-            return [_from_snapshot(layer) for layer in net.layers]
     active = {layer for layer in net.layers if _is_active(layer, state)}
     missing = {blob for layer in active for blob in layer.spec.bottom}
     missing -= {top for x in active for top in set(x.spec.top).difference(x.spec.bottom)}
@@ -79,8 +75,9 @@ def _test_layers(net: Net, options: ReadOptions) -> list[Layer]:
             layers.append(layer)
         elif role(layer, options) is Role.DATA and missing.intersection(layer.spec.top):
             # A net written only for training has no source of test data.
-            layers.append(_edited(layer))
-            layers[-1].spec.top[:] = [top for top in layer.spec.top if top in missing]
+            spec = deepcopy(layer.spec)
+            spec.top[:] = [top for top in spec.top if top in missing]
+            layers.append(replace(layer, spec=spec))
             missing.difference_update(layer.spec.top)
     return layers
 
@@ -145,7 +142,16 @@ def plan_net(net: Net, options: ReadOptions) -> Plan:
         if value in read or (value.writer.layer.spec.input_param.shape and not is_derived)
     ]
     steps = [step for step in steps if step not in feeding]
-    return Plan(layers, wiring, steps, inputs, outputs, names, is_derived)
+    return Plan(
+        layers,
+        wiring,
+        steps,
+        inputs,
+        outputs,
+        names,
+        is_derived,
+        _is_for_training_alone(net, options),
+    )
 
 
 def _asked_for(wiring: Wiring, options: ReadOptions) -> list[Value]:

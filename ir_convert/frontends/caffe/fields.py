@@ -17,7 +17,7 @@ class Word(str):
 
 @dataclass(frozen=True, slots=True)
 class Field:
-    """One setting. A binary file's have no line, and its unknown ones are named like `#14`."""
+    """One setting. A binary file's have no line, and its unknown ones are named by number."""
 
     name: str
     value: "str | int | float | list[Field]"

@@ -26,6 +26,10 @@ class Layer:
     is_old: bool = False
     """Whether it was written as V0 or V1."""
 
+    @property
+    def is_in_training_mode(self) -> bool:
+        return self.spec.HasField("phase") and self.spec.phase == caffe.TRAIN
+
 
 @dataclass
 class Net:

@@ -7,7 +7,7 @@ from ir_convert.frontends.caffe.layers import LAYERS
 from ir_convert.frontends.caffe.net import Layer
 from ir_convert.frontends.caffe.table import LayerType
 
-SINKS = ("HDF5Output", "Silence")
+_SINKS = ("HDF5Output", "Silence")
 _JUDGES = ("Accuracy", "DetectionEvaluate", "ParseEvaluate")
 
 
@@ -45,7 +45,7 @@ def role(layer: Layer, options: ReadOptions) -> Role:
         return Role.COMPUTE
     if spec.type == "Input":
         return Role.INPUT
-    if spec.type in SINKS:
+    if spec.type in _SINKS and not spec.top:
         return Role.SINK
     if not spec.bottom and (spec.type.endswith("Data") or spec.type == "Python"):
         return Role.DATA

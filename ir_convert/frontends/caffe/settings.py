@@ -79,7 +79,7 @@ def check_settings(layer: Layer, blocks: Collection[str], net: Net, ignored: Seq
         numbers = (
             _LAYER_FIELDS[field.name].number for field in layer.fields if field.name in unread
         )
-        misfits += [Misfit((f"#{n}",), 0, "is unknown") for n in numbers if n >= _FIRST_CONTESTED]
+        misfits += [Misfit((str(n),), 0, "is unknown") for n in numbers if n >= _FIRST_CONTESTED]
     for misfit in unaccounted(misfits, ignored):
         remedy = ", and only the prototxt can tell" if net.is_foreign_binary else ""
         raise ModelError(

@@ -29,6 +29,7 @@ class Workshop:
     forks: Forks
     names: UniqueNames
     may_lack_weights: bool
+    overrides_training_mode: bool
     builder: GraphBuilder = field(default_factory=GraphBuilder)
     shared: dict[str, Tensor] = field(default_factory=dict)
     fresh: dict[Layer, None] = field(default_factory=dict)

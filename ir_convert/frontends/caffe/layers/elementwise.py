@@ -10,7 +10,6 @@ from ir_convert.draft import Tensor
 from ir_convert.errors import require
 from ir_convert.frontends.caffe.site import Site
 from ir_convert.frontends.caffe.table import MANY, layer_type
-from ir_convert.schema import caffe
 from ir_convert.shapes import axis_index, describe
 
 layer_type("AbsVal")(lambda site: ops.absolute(site.x))
@@ -84,7 +83,7 @@ def log(site: Site) -> Tensor:
 @layer_type("Dropout", reads="dropout_param")
 def dropout(site: Site) -> Tensor:
     settings = site.spec.dropout_param
-    is_random = site.spec.HasField("phase") and site.spec.phase == caffe.TRAIN
+    is_random = site.layer.is_in_training_mode and not site.shop.overrides_training_mode
     require(not is_random, "its own `phase: TRAIN` makes it random at inference: remove that line")
     y = ops.dropout(site.x, ratio=settings.dropout_ratio)
     return y if settings.scale_train else y * (1 - settings.dropout_ratio)

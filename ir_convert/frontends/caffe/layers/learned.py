@@ -1,5 +1,7 @@
 """Layers other than convolutions that hold weights or statistics."""
 
+from typing import Literal
+
 import numpy as np
 
 from ir_convert import ops
@@ -56,14 +58,14 @@ def batch_norm(site: Site) -> Tensor:
     with np.errstate(all="ignore"):
         mean, variance = (values * (1 / count if count else 0) for values in sums)
     is_given = settings.HasField("use_global_stats")
-    is_training = site.spec.HasField("phase") and site.spec.phase == caffe.TRAIN
-    uses_stored = settings.use_global_stats if is_given else not is_training
+    by_batch = not settings.use_global_stats if is_given else site.layer.is_in_training_mode
+    stored: Literal["frozen", "rolling"] = "frozen" if settings.use_global_stats else "rolling"
     return ops.batch_norm(
         site.x,
         site.stored("mean", mean, "statistic"),
         site.stored("variance", variance, "statistic"),
         epsilon=settings.eps,
-        statistics=("frozen" if is_given else "rolling") if uses_stored else "batch",
+        statistics="batch" if by_batch and not site.shop.overrides_training_mode else stored,
         rolling_rate=round(1 - settings.moving_average_fraction, 7),
     )
 
