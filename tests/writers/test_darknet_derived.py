@@ -48,6 +48,9 @@ BOTH_FORKS = {
         x, w(4, 2, 2, 5), strides=(3, 3), pads=(0, 2, 2, 3)
     ),
     "pad": lambda x, w: ops.pad(x, pads=(0, 0, 1, 0, 0, 0, 1, 2)),
+    "fewer-channels": lambda x, w: ops.shortcut(ops.relu(x), ops.conv(x, w(2, 4, 1, 1))),
+    "pad-channels": lambda x, w: ops.pad(x, pads=(0, 1, 1, 1, 0, 2, 1, 1)),
+    "only-vectors": lambda x, w: ops.dense(ops.flatten(x), w(3, 288)),
     "ceil-pool": lambda x, w: ops.max_pool(x, kernel=(3, 3), strides=(2, 2), rounding="ceil"),
     "padded-pool": lambda x, w: ops.max_pool(x, kernel=(3, 3), strides=(2, 2), pads=(1,) * 4),
     "global-max": lambda x, w: ops.global_pool(x, kind="max"),
@@ -138,4 +141,12 @@ def test_two_inputs_are_refused(tmp_path):
     builder = GraphBuilder()
     graph = builder.build(builder.input("a", (None, 3)) + builder.input("b", (None, 3)))
     with pytest.raises(ModelError, match="one input"):
+        save(graph, tmp_path / "m.cfg")
+
+
+def test_a_refusal_lists_every_node_and_a_cut(tmp_path):
+    builder = GraphBuilder()
+    x = builder.name(ops.relu(builder.input("x", (None, 4, 3, 3))), "good")
+    graph = builder.build({"first": ops.floor(x), "second": ops.lrn(x, size=3)})
+    with pytest.raises(ModelError, match=r"(?s)'first'.*'second'.*cut before that, at 'good'"):
         save(graph, tmp_path / "m.cfg")

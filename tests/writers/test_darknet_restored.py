@@ -128,3 +128,10 @@ def test_damaged_metadata_is_a_fault(facts, source, tmp_path):
     graph = load(*source(CONV, CONV_SIZE))
     with pytest.raises(ModelError, match="metadata"):
         written(replace(graph, metadata={"darknet": graph.metadata["darknet"] | facts}), tmp_path)
+
+
+def test_verifying_does_not_ask_darknet_what_it_is_known_to_get_wrong(source, tmp_path):
+    graph = load(*source("[convolutional] filters=2 size=1 stride=2", 2 + 2 * 4))
+    report = save(graph, tmp_path / "out.cfg", verify=True).report
+    assert "irconv's own reader" in report
+    assert "not run in darknet" in report

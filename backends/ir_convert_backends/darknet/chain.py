@@ -65,20 +65,28 @@ class Chain:
         self.layers = [Layer(placeholder(0))]
         """The first stands for the input, and is written only if `input_is_named`."""
         self.input_is_named = False
+        self.has_map = False
+        """Whether some layer works on maps of more than one row and column."""
         self.places = {name: Place(0, map_of(shape), True) for name, shape in graph.inputs.items()}
         self.reasons: dict[Node, str] = {}
 
-    def visit(self, node: Node) -> None:
+    def run(self) -> "Chain":
+        for node in self.graph.nodes:
+            self._visit(node)
+        return self
+
+    def _visit(self, node: Node) -> None:
         index = source_index(node)
         while index is not None and len(self.layers) <= index:
             self.layers.append(Layer(placeholder(len(self.layers) - 1)))
+        table = TABLES[self.dialect.name]
+        place = Place(len(self.layers) - 1, map_of(node.shape), True)  # lets a refusal go on
         try:
-            place = TABLES[self.dialect.name].handler(node)(self, node)
+            place = table.handler(node)(self, node) if table.supports(node) else place
         except ModelError as fault:
             self.reasons[node] = str(fault)
-            place = Place(len(self.layers) - 1, map_of(node.shape), True)
         is_whole_layer = index is not None and node.output == node.layer
-        if is_whole_layer and index is not None and place.position <= index:
+        if is_whole_layer and place.position <= (index or 0):
             place = self.route([place], place.map)  # it merely renames, but holds a number
         if is_whole_layer or not self.graph.sole_reader(node.output):
             place = replace(place, shared=True)
@@ -115,6 +123,8 @@ class Chain:
         """Append a section that reads x."""
         if x.position != len(self.layers) - 1:
             self.route([x], x.map)
+        if x.map and map and type != "dropout":
+            self.has_map |= min(*x.map[1:], *map[1:]) > 1
         return self._append(type, values, map, arrays)
 
     def join(

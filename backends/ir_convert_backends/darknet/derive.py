@@ -1,10 +1,13 @@
 """Work out sections from the nodes of a graph, wherever it came from."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ir_convert.errors import require
 from ir_convert.frontends.darknet.dialect import ALEXEYAB, PJREDDIE, Dialect
-from ir_convert.graph import Graph
+from ir_convert.graph import Graph, Node
+from ir_convert.passes.cut import prune
 from ir_convert.passes.legalize import Unsupported, legalize
 from ir_convert.shapes import describe
 from ir_convert_backends.darknet import filters, pointwise, sections
@@ -42,15 +45,32 @@ def derive(graph: Graph, trees: Trees, asked: Dialect | None) -> Plan:
 
 
 def _chain(graph: Graph, dialect: Dialect, trees: Trees) -> Chain:
-    target = f"{dialect.name}'s darknet"
-    graph = legalize(graph, TABLES[dialect.name].supports, target, fold=True)
-    for name in graph.outputs:
-        require(name not in graph.parameters, f"darknet cannot give the constant output {name!r}")
-    chain = Chain(graph, dialect, trees)
-    for node in graph.nodes:
-        chain.visit(node)
-    if chain.reasons:
-        raise Unsupported(graph, target, chain.reasons)
+    """Some nodes fail for their op, others for what they read. One refusal lists both kinds."""
+    table, target = TABLES[dialect.name], f"{dialect.name}'s darknet"
+    reasons: dict[Node, str] = {}
+    try:
+        lowered = legalize(graph, table.supports, target, fold=True)
+    except Unsupported as refusal:
+        reasons = refusal.reasons
+        failed = {node.op for node in reasons}
+        lowered = legalize(graph, lambda call: call.op in failed or table.supports(call), fold=True)
+    for name in lowered.outputs:
+        require(name not in lowered.parameters, f"darknet cannot give the constant {name!r}")
+    chain = Chain(lowered, dialect, trees).run()
+    for node, reason in chain.reasons.items():
+        reasons.setdefault(graph.producers.get(node.output, node), reason)
+    if reasons:
+        raise Unsupported(prune(graph), target, reasons)
+    if dialect is ALEXEYAB and not chain.has_map:
+        return _with_larger_map(Chain(lowered, dialect, trees)).run()
+    return chain
+
+
+def _with_larger_map(chain: Chain) -> Chain:
+    """Enlarge the input and shrink it again: AlexeyAB's darknet crashes if every map is 1x1."""
+    ((name, x),) = chain.places.items()
+    larger = chain.add(x, "upsample", {"stride": 2}, None)
+    chain.places[name] = replace(chain.add(larger, "maxpool", {"stride": 2}, x.map), shared=True)
     return chain
 
 

@@ -3,6 +3,7 @@
 from math import prod
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ir_convert.errors import ModelError, require
 from ir_convert.frontends.darknet.dialect import ALEXEYAB
@@ -148,21 +149,24 @@ def conv_transpose(chain: Chain, node: Node) -> Place:
 
 def _pads_maps_with_zeros(call: Call) -> bool:
     pads = call.attrs["pads"]
-    return len(pads) == 8 and not any((*pads[:2], *pads[4:6], call.attrs["value"]))
+    return len(pads) == 8 and not any((*pads[::4], call.attrs["value"]))
 
 
 @handles("Pad", when=_pads_maps_with_zeros)
 def pad(chain: Chain, node: Node) -> Place:
-    pads = node.attrs["pads"]
-    return depthwise(chain, chain.source_map(node), pads=(*pads[2:4], *pads[6:]))
+    x, pads = chain.source_map(node), node.attrs["pads"]
+    if pads[1] or pads[5]:
+        x = _pick_channels(chain, x, np.arange(node.shape[1]) - pads[1])
+    margins = (*pads[2:4], *pads[6:])
+    return depthwise(chain, x, pads=margins) if any(margins) else x
 
 
-def pick_channels(chain: Chain, node: Node, channels: Numbers | list[int]) -> Place:
-    shape = (len(channels), node.input_shape[1], 1, 1)
-    check_size(shape)
-    kernel = np.zeros(shape, np.float32)
-    kernel[np.arange(len(channels)), np.asarray(channels, int)] = 1
-    return convolve(chain, chain.source_map(node), kernel)
+def _pick_channels(chain: Chain, x: Place, channels: NDArray[np.int_]) -> Place:
+    """These channels of x, with zeros for any that it lacks."""
+    assert x.map
+    check_size((len(channels), x.map[0]))
+    kernel = (channels[:, None] == np.arange(x.map[0])).astype(np.float32)
+    return convolve(chain, x, kernel[..., None, None])
 
 
 def on_channels(call: Call) -> bool:
@@ -172,13 +176,15 @@ def on_channels(call: Call) -> bool:
 @handles("Slice", when=on_channels)
 def slice_(chain: Chain, node: Node) -> Place:
     start, stop, step = (node.attrs[key] for key in ("start", "stop", "step"))
-    return pick_channels(chain, node, list(range(node.input_shape[1])[start:stop:step]))
+    return _pick_channels(
+        chain, chain.source_map(node), np.arange(node.input_shape[1])[start:stop:step]
+    )
 
 
 @handles("ChannelShuffle")
 def channel_shuffle(chain: Chain, node: Node) -> Place:
     order = np.arange(node.shape[1]).reshape(node.attrs["groups"], -1).T
-    return pick_channels(chain, node, order.ravel().tolist())
+    return _pick_channels(chain, chain.source_map(node), order.ravel())
 
 
 def _is_flat(call: Call) -> bool:

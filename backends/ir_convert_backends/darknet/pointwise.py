@@ -17,7 +17,7 @@ from ir_convert_backends.darknet.filters import depthwise
 
 _FILTERS = ("convolutional", "connected")
 _ANY_HOST = (*_FILTERS, "local", "shortcut", "activation")
-_HOSTS = {
+HOSTS = {
     "mish": ("convolutional", "shortcut"),
     "swish": ("convolutional", "shortcut"),
     "hard_mish": ("convolutional",),
@@ -29,7 +29,7 @@ _LARGEST_SHIFT = 256  # adding more, and taking it off again, would cost values 
 
 
 def activate(chain: Chain, x: Place, name: str) -> Place:
-    hosts = _HOSTS.get(name, _ANY_HOST)
+    hosts = HOSTS.get(name, _ANY_HOST)
     if not chain.open_layer(x, *hosts):
         is_free_standing = "activation" in hosts
         x = chain.add(x, "activation", {}, x.map) if is_free_standing else depthwise(chain, x)

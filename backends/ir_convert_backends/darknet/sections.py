@@ -190,8 +190,10 @@ def scale_channels(chain: Chain, node: Node) -> Place:
 
 
 def _is_plain_shortcut(call: Call) -> bool:
-    same_size = call.shape[2:] == (call.input_shapes[1] or ())[2:]
-    return not any(call.stored) and same_size and call.attrs == {"alpha": 1, "beta": 1}
+    """AlexeyAB's darknet has no other, and can read past a `from` that has fewer channels."""
+    other = call.input_shapes[1] or ()
+    covers = call.shape[2:] == other[2:] and call.shape[1] <= other[1]
+    return not any(call.stored) and covers and call.attrs == {"alpha": 1, "beta": 1}
 
 
 @handles("Shortcut", when=lambda call: not any(call.stored), only=PJREDDIE)
