@@ -1,6 +1,7 @@
 """The processes of a data-parallel job, as torchrun starts them."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -81,4 +82,5 @@ def join(device: str | None = None) -> Iterator[Group]:
 
 
 def _gist(fault: Exception) -> str:
-    return str(fault).partition("\n")[0][:200]
+    """The first sentence, less the place in PyTorch's source that leads it."""
+    return re.split(r"\n|\. ", re.sub(r"^\[.*?\] ", "", str(fault)))[0][:200]

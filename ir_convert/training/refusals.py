@@ -27,6 +27,7 @@ _BY_SECTION: Mapping[str, Mapping[str, str]] = {
     },
     "cost": dict.fromkeys(("ratio", "thresh"), "suppression of small errors"),
     "crop": {"angle": "rotation inside the network", "shift": "colour shifts inside the network"},
+    "detection": {"forced": "boxes chosen by their size", "random": "boxes chosen at random"},
     "dropout": {"dropblock": "DropBlock"},
     "maxpool": {"maxpool_zero_nonmax": "zeroing of all but the maxima"},
     "net": {

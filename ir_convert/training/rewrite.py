@@ -129,7 +129,7 @@ class _Rewriter:
             return x
         if node.op == "PRelu":
             return ops.where(x > 0, x, x * aligned(others[0], x, 1))
-        if node.op in ("Classifier", "Region", "Yolo") or is_logistic_layer(node):
+        if node.op in ("Classifier", "GridDetection", "Region", "Yolo") or is_logistic_layer(node):
             y = self._copy(node)
             return ops.detour(y, ops.reshape_like(x, y) if x.shape != y.shape else x)
         if slope := _SLOPES.get(node.op) or (is_darknet and _DARKNET_SLOPES.get(node.op)):

@@ -242,7 +242,7 @@ class Trainer:
         key = shapes, sum(release <= self.iteration for release in self._releases)
         if key not in self._plans and len(self._plans) == _PLANS_KEPT:
             del self._plans[next(iter(self._plans))]
-        self._plans[key] = self._plans.pop(key, None) or self._make_plan(shapes)
+        self._plans[key] = self._plans.pop(key) if key in self._plans else self._make_plan(shapes)
         return self._plans[key]
 
     def _make_plan(self, shapes: tuple[Shape, ...]) -> tuple[TrainingGraph, Plan]:

@@ -35,6 +35,8 @@ CASES = {
     "local": f"policy=exp gamma=.8 {NORMED} [local] filters=2 size=1 activation=tanh {END}",
     "logistic": f"{NORMED} [connected] output=3 activation=linear learning_rate=.5 [logistic]",
     "stopbackward": f"policy=steps steps=2,3 scales=.5,4 {NORMED} stopbackward=1 {NORMED} {END}",
+    "detection": f"{NORMED} [connected] output=52 activation=linear learning_rate=.05 [detection] "
+    "side=2 num=2 classes=3 coords=4 softmax=1 sqrt=1 rescore=1 coord_scale=2 noobject_scale=.5",
     "yolo": f"{NORMED} stride=2 {YOLO} mask=1,2 {ANCHORS} [route] layers=0 [maxpool] size=2 "
     f"stride=2 {YOLO} mask=0,1 {ANCHORS}",
 }
@@ -47,6 +49,16 @@ def boxes(random):
     return truth * (np.arange(90) < random.integers(13, size=(8, 3, 1)))[..., None]
 
 
+def by_cell(truth):
+    """Boxes in the form that darknet's loader gives [detection]."""
+    grid = np.zeros((8, 3, 2, 2, 8), "f4")
+    for step, image, row in np.argwhere(truth[..., 0])[::-1]:
+        x, y, w, h, label = truth[step, image, row]
+        cell = [1, *np.eye(3)[int(label)], x * 2 % 1, y * 2 % 1, w, h]
+        grid[step, image, int(y * 2), int(x * 2)] = cell
+    return grid
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_weights_and_losses_follow_darknets(case, backend, load_cfg, tmp_path):
     words, random = NET + CASES[case], np.random.default_rng(0)
@@ -56,10 +68,12 @@ def test_weights_and_losses_follow_darknets(case, backend, load_cfg, tmp_path):
     model = replace(model, metadata={"darknet": darknet})
     x = random.normal(size=(8, 3, 2, 8, 10)).astype("f4")
     truth = np.float32(
-        boxes(random) if case == "yolo" else np.eye(3)[random.integers(3, size=(8, 3))]
+        boxes(random)
+        if case in ("detection", "yolo")
+        else np.eye(3)[random.integers(3, size=(8, 3))]
     )
     ir_convert.save(model, tmp_path / "start.cfg")
-    np.savez(tmp_path / "data.npz", x=x, truth=truth)
+    np.savez(tmp_path / "data.npz", x=x, truth=by_cell(truth) if case == "detection" else truth)
     files = [tmp_path / name for name in ("start.cfg", "start.weights", "data.npz", "end.weights")]
     script = Path(__file__).with_name("libdarknet_train.py")
     printed = subprocess.run(

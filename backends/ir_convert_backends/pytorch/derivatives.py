@@ -33,10 +33,9 @@ class _BatchNorm(torch.autograd.Function):
         attrs: Mapping[str, Any],
     ) -> Tensor:
         count = x.numel() // x.shape[1]
-        mean, variance = (v.float() for v in torch.batch_norm_update_stats(x, None, None, 0))
+        # This moves the rolling variance by the N - 1 form, and returns the N form.
+        mean, variance = torch.batch_norm_update_stats(x, *rolling, attrs["rolling_rate"])
         variance *= count / (count - 1)
-        for stored, measured in zip(rolling, (mean, variance), strict=True):
-            stored.lerp_(measured, attrs["rolling_rate"])
         divisor = _deviation(variance, attrs["epsilon"], attrs["epsilon_outside"])
         ctx.save_for_backward(x, gain, mean, variance, divisor)
         ctx.attrs = attrs

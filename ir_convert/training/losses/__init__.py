@@ -7,6 +7,7 @@ from ir_convert.errors import ModelError, located, require, suggestion
 from ir_convert.frontends.darknet.dialect import Dialect
 from ir_convert.graph import Graph, Node
 from ir_convert.training.losses.base import Context, Loss
+from ir_convert.training.losses.detection import DetectionLoss
 from ir_convert.training.losses.plain import PLAIN, CustomFunction, custom, plain
 from ir_convert.training.losses.region import RegionLoss
 from ir_convert.training.losses.yolo import YoloLoss
@@ -63,7 +64,7 @@ def find_heads(model: Graph, choice: LossChoice) -> list[Head]:
 
 def _own(node: Node, dialect: Dialect) -> Head | None:
     section = darknet_section(node.origin)
-    if node.op in ("GaussianYolo", "GridDetection"):
+    if node.op == "GaussianYolo":
         raise ModelError("irconv does not implement this layer's loss")
     if node.attrs.get("tree"):
         raise unimplemented(section, "tree", "a class hierarchy")
@@ -75,6 +76,8 @@ def _own(node: Node, dialect: Dialect) -> Head | None:
         if node.attrs["kind"] not in PLAIN:
             raise unimplemented(section, "type", f"the cost {node.attrs['kind']}")
         loss = plain(node.attrs["kind"], node.attrs["scale"])
+    elif node.op == "GridDetection":
+        loss = DetectionLoss(node)
     elif node.op == "Classifier" and node.attrs["loss"]:
         loss = plain("softmax")
     elif is_logistic_layer(node):

@@ -56,6 +56,13 @@ class Truths:
                 raise ModelError(f"box {self.row[at]} of image {self.image[at]} ({values}) {what}")
         self.labels = labels.astype(np.intp)
 
+    def cells(self, height: int, width: int) -> Indices:
+        """The cell of such a grid in which each centre lies."""
+        size = np.array([width, height], np.float32)
+        column, row = np.minimum(self.boxes[:, :2] * size, size - 1).astype(np.intp).T
+        cells: Indices = row * width + column
+        return cells
+
 
 def _padded(images: Any) -> NDArray[Any]:
     """A list with each image's boxes, as one array."""
@@ -73,18 +80,12 @@ class Grid:
 
     def __init__(self, x: DeviceArray, anchors: int, device: Device) -> None:
         images, _, height, width = x.shape
-        self.device, self.xp = device, device.xp
+        self.device, self.xp, self.shape = device, device.xp, (height, width)
         self.values = x.reshape(images, anchors, -1, height * width)
         self.delta = self.xp.zeros_like(self.values)
         self.size: Array = np.array([width, height], np.float32)
         self.corners: Array = np.indices((height, width), np.float32)[::-1].reshape(2, -1)
         """The column and the row of each cell."""
-
-    def cells(self, truths: Truths) -> Indices:
-        """The cell in which each truth's centre lies."""
-        column, row = np.minimum(truths.boxes[:, :2] * self.size, self.size - 1).astype(np.intp).T
-        cells: Indices = row * int(self.size[0]) + column
-        return cells
 
     def best_overlaps(
         self, offsets: DeviceArray, sizes: DeviceArray, truths: Truths
@@ -118,7 +119,7 @@ class Assignments:
 
     def __init__(self, grid: Grid, truths: Truths, truth: Indices, anchor: Indices) -> None:
         self.boxes, self.labels = truths.boxes[truth], truths.labels[truth]
-        self._grid, cell = grid, grid.cells(truths)[truth]
+        self._grid, cell = grid, truths.cells(*grid.shape)[truth]
         self.corners = grid.corners.T[cell]
         extent = (*grid.values.shape[:2], grid.values.shape[3])
         flat = np.ravel_multi_index((truths.image[truth], anchor, cell), extent)

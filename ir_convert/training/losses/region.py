@@ -68,7 +68,7 @@ class RegionLoss:
     def _match(self, grid: Grid, anchors: Array, sizes: DeviceArray, truths: Truths) -> Indices:
         """For each truth, the anchor whose size, or whose prediction's, is most like its own."""
         if not self.bias_match:
-            images, cells = map(grid.device.put, (truths.image, grid.cells(truths)))
+            images, cells = map(grid.device.put, (truths.image, truths.cells(*grid.shape)))
             anchors = grid.device.get(sizes[images, :, :, cells])
         best: Indices = size_similarity(anchors, truths.boxes[:, None, 2:]).argmax(1)
         return best

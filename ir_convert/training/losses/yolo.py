@@ -68,7 +68,7 @@ class YoloLoss:
     def __call__(self, x: DeviceArray, truth: Any, context: Context) -> tuple[Any, DeviceArray]:
         require(len(context.input_shape) == 4, "anchors need the first input to be an image")
         truths, grid = Truths(truth, len(x), self.classes), Grid(x, len(self.mask), context.device)
-        anchors = self.anchors / np.array(context.input_shape[:1:-1], np.float32)
+        anchors: Array = np.divide(self.anchors, context.input_shape[:1:-1], dtype=np.float32)
         grid.delta[:, :, 4] = self._background(grid, anchors, truths)
 
         truth_index, anchor = self._match(anchors, truths)
