@@ -16,6 +16,7 @@ from ir_convert.frontends.darknet.heads import DETECTORS
 from ir_convert.frontends.darknet.network import Network
 from ir_convert.frontends.darknet.weights import WeightsFile, read_weights
 from ir_convert.graph import Graph
+from ir_convert.limits import MAX_FRESH
 
 
 def read(paths: Sequence[Path], options: ReadOptions) -> Graph:
@@ -32,11 +33,15 @@ def read(paths: Sequence[Path], options: ReadOptions) -> Graph:
         return assemble(net, sections, file, needed)
 
     usual_bias = options.readings.get("batchnorm", "with-bias" if dialect is ALEXEYAB else "")
-    net = build(batchnorm_bias=usual_bias == "with-bias", initialise=weights is None)
+    net = build(batchnorm_bias=usual_bias == "with-bias", initialise=False)
     if any(section.type == "batchnorm" for section in sections):
         net = _settle_batchnorm(net, build)
-    if weights:
-        net = _fit(net, build, sections[1:], weights, file, needed)
+    replaced = _replaced_layers(net, sections[1:], weights, file, needed) if weights else {}
+    if net.fresh or replaced:  # numbers are drawn only now that the cfg is known to be sound
+        fresh_count = sum(slot.size for slot in net.slots if slot.layer in net.fresh)
+        fault = f"{file} calls for {fresh_count:,} initial weights; the limit is {MAX_FRESH:,}"
+        require(fresh_count <= MAX_FRESH, fault)
+        net = build(batchnorm_bias=net.batchnorm_bias, replaced=replaced)
     for section in sections:
         for line, notice in sorted(section.notices.items()):
             warn(f"{file}:{line}: {notice}")
@@ -83,23 +88,16 @@ def _settle_batchnorm(net: Network, build: Callable[..., Network]) -> Network:
     return net
 
 
-def _fit(
-    net: Network,
-    build: Callable[..., Network],
-    layers: Sequence[Section],
-    weights: WeightsFile,
-    file: str,
-    needed: int,
-) -> Network:
-    """The network, with fresh numbers where that is allowed. Otherwise the file must fit."""
-    replaced = {}
+def _replaced_layers(
+    net: Network, layers: Sequence[Section], weights: WeightsFile, file: str, needed: int
+) -> dict[int, int]:
+    """The layers to start afresh for another class count. Raises if the file may not be used."""
     stopped_early = net.index < len(layers) and net.position <= weights.numbers.size
-    if not _fits(net) and not stopped_early:
-        misfit = diagnose(net, layers, weights, file)
-        if net.options.partial and (misfit.whole_layers or misfit.replaced):
-            replaced = misfit.replaced
-        elif not 0 <= needed < (misfit.whole_layers or 0):
-            raise misfit.error
-    if net.fresh or replaced:
-        return build(batchnorm_bias=net.batchnorm_bias, replaced=replaced)
-    return net
+    if _fits(net) or stopped_early:
+        return {}
+    misfit = diagnose(net, layers, weights, file)
+    if net.options.partial and (misfit.whole_layers or misfit.replaced):
+        return misfit.replaced
+    if 0 <= needed < (misfit.whole_layers or 0):
+        return {}
+    raise misfit.error

@@ -1,0 +1,1 @@
+"""Damage our own files at random: reading one must give a model or a ModelError."""
