@@ -19,6 +19,7 @@ from ir_convert.passes.replay import Replay
 from ir_convert.shapes import is_free, with_size
 
 _LEARNT = ("Conv", "ConvTranspose", "Dense")
+_NORMALISING = ("BatchNorm", "Standardize")
 
 
 def fuse_idioms(graph: Graph) -> Graph:
@@ -49,7 +50,7 @@ class _Fuser(Replay):
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
         self.names = UniqueNames(graph.shapes)
-        self.learnt = {node.output for node in graph.nodes if node.op in (*_LEARNT, "Standardize")}
+        self.learnt = {node.output for node in graph.nodes if node.op in _LEARNT + _NORMALISING}
         self.affines: dict[str, _Affine] = {}
         self.upsampled: dict[str, tuple[Tensor, Ints]] = {}
 

@@ -141,6 +141,12 @@ def test_integers_divide_as_integers(write):
     checked(write("N,50", body, seven=7, three=3), 2, 50)
 
 
+@pytest.mark.parametrize("op", ["Equal", "GreaterOrEqual", "LessOrEqual"])
+def test_nan_equals_nothing(write, op):
+    model = ir_convert.load(write("1,4", f"same = {op}(x, x)  y = Cast<to=1>(same)"))
+    assert run(model, [[np.nan, np.inf, -np.inf, 0]]).tolist() == [[0, 1, 1, 1]]
+
+
 def test_every_unreadable_node_is_listed_unless_it_is_cut_off(write):
     body = """a = Relu(x)  b = Sin(a)  c = Tanh(b)  d = Cos(c)  e = Pad<mode="odd">(a, pads)
         y = Add(d, e)"""

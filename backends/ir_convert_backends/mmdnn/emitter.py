@@ -39,7 +39,9 @@ class Emitter:
         """The node that makes each of the graph's tensors, channels last."""
         self.flattened: dict[Node, Shape] = {}
         """For a node that comes after a Flatten, the shape that was flattened."""
-        self._variables = UniqueNames((*_RESERVED, "x"))
+        # Its PyTorch code calls the input x, whatever its name.
+        is_input = "x" in (titles.get(name, name) for name in graph.inputs)
+        self._variables = UniqueNames(_RESERVED if is_input else (*_RESERVED, "x"))
 
     def add(
         self, name: str, op: str, inputs: Sequence[str], shape: Shape, /, **attrs: object

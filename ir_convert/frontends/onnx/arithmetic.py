@@ -145,6 +145,9 @@ def _combine(reader: Reader, op: str, a: Value, b: Value) -> Value:
     wraps = dtype.kind in "iu" and (dtype.kind == "u" or dtype.itemsize < 4)
     require(not wraps or op not in (*_LINEAR, "Pow"), f"arithmetic in {dtype} is not supported")
     result = _BINARY[op][1](reader.tensor(a), reader.tensor(b))
+    if "Equal" in op and dtype.kind == "f":  # these are negations, and so far true of NaN
+        for x in map(reader.tensor, (a, b)):
+            result *= (x > -np.inf).maximum(x < np.inf)
     return _truncate(result) if op in ("Div", "Pow") and dtype.kind != "f" else result
 
 

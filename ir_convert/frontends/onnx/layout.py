@@ -62,6 +62,8 @@ def reshape(reader: Reader, x: Value, shape: Value, *, allowzero: int = 0) -> Va
     if x.rank < 2 or y.shape != (x.shape[0], prod(x.shape[1:])) or is_free(y.shape[1]):
         return y
     if target[0]:  # at another size, the rows would no longer be the batch
+        if reader.is_ours:
+            return y
         reader.bake()
     return x if x.rank == 2 else ops.flatten(x)
 

@@ -145,7 +145,8 @@ class Reader:
         """A known value as a parameter. Nodes that share an initializer share the parameter."""
         if isinstance(value, Tensor):
             return value
-        if value.dtype == object and value.size == 1 and isinstance(size := value.item(), Size):
+        size = value.item() if value.dtype == object and value.size == 1 else None
+        if isinstance(size, Size) and is_free(size.value):
             count = ops.reduce(self.zeros_along(size) + 1, kind="sum", axes=(0,))
             return count.reshape(*value.shape)
         if (key := (id(value), transposed)) not in self._stored:

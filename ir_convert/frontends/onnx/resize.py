@@ -130,7 +130,7 @@ def _resample(
         return x
     if mode == "linear" and _is_bilinear(x, axes, rule, attrs):
         if not by_size or len(axes) < 2:
-            reader.bake()
+            reader.bake(*x.shape[2:])
         size = tuple(axes[i].new if i in axes else x.shape[i] for i in (2, 3))
         return ops.resize_bilinear(x, size=size, align_corners=rule == "align_corners")
     sources = {index: axis.sources(rule) for index, axis in axes.items()}

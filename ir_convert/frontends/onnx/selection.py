@@ -89,7 +89,7 @@ def suppress(
     count = ranked.shape[2]
     if limit is None:
         raise ModelError("it keeps no boxes, since it has no max_output_boxes_per_class")
-    unlimited = reader.items(limit, "limit") == [Size(ranked, 2)]
+    unlimited = reader.is_ours and reader.items(limit, "limit") == [Size(ranked, 2)]
     most = int(count if unlimited else min(count, reader.scalar(limit, "limit")))
     if most == count and not unlimited:
         reader.bake()

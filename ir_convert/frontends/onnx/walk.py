@@ -18,6 +18,7 @@ from ir_convert.graph import Graph, Origin
 from ir_convert.passes.cut import prune
 from ir_convert.shapes import NeedsFixedSize, Shape, is_free
 
+# Importing these modules fills HANDLERS.
 __all__ = ["Walk", "arithmetic", "layers", "layout", "resize", "selection", "windows"]
 
 _COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
