@@ -3,12 +3,13 @@
 from ir_convert.graph import Graph
 from ir_convert.opdef import OPS
 from ir_convert.passes.legalize import legalize
+from ir_convert.passes.resize import pin
 
 _CHOOSING = {"Compress", "Floor", "RoiPool", "Suppress", "TopIndices"}
 
 
 def in_core_ops(model: Graph) -> Graph:
-    return legalize(model, lambda call: OPS[call.op].is_core)
+    return legalize(pin(model), lambda call: OPS[call.op].is_core)
 
 
 def dependence(model: Graph) -> tuple[set[str], set[str]]:

@@ -102,7 +102,9 @@ class _Trial:
         # Half precision overflows on large inputs and underflows on small ones.
         for seed, span in enumerate(RANGES if self.tolerance <= TOLERANCE else RANGES[:1] * 3):
             try:
-                inputs, expected = on_seeded_inputs(self.model, engine.run, seed, span)
+                inputs, expected = on_seeded_inputs(
+                    self.model, engine.run, seed, span, declared=is_cheap and seed > 0
+                )
             except ModelError as fault:  # such as an index out of range
                 self.refusal = self.refusal or str(fault)
                 continue

@@ -37,10 +37,15 @@ def seeded_inputs(
 
 
 def on_seeded_inputs(
-    model: Graph, run: Callable[[Arrays], T], seed: int, span: tuple[float, float] = RANGES[0]
+    model: Graph,
+    run: Callable[[Arrays], T],
+    seed: int,
+    span: tuple[float, float] = RANGES[0],
+    *,
+    declared: bool = False,
 ) -> tuple[Arrays, T]:
     """Inputs, and what `run` makes of them. If it refuses one sample, it gets the whole batch."""
-    inputs = seeded_inputs(model, seed, span)
+    inputs = seeded_inputs(model, seed, span, declared=declared)
     try:
         return inputs, run(inputs)
     except ModelError:

@@ -21,8 +21,9 @@ class TensorFacts:
     """Axes whose size may differ at run time."""
 
     def __str__(self) -> str:
-        sizes = (f"{n}?" if axis in self.free_axes else n for axis, n in enumerate(self.shape))
-        return "x".join(map(str, sizes)) or "scalar"
+        free = ", ".join(map(str, self.free_axes))
+        axes = "axis" if len(self.free_axes) == 1 else "axes"
+        return f"{self.name} {describe(self.shape)}" + (f", free in {axes} {free}" if free else "")
 
 
 @dataclass(frozen=True)
@@ -65,8 +66,8 @@ class Inspection:
 
     def facts(self) -> list[tuple[str, str]]:
         """What holds for the whole model, as titles and sentences."""
-        facts = [("input", f"{x.name} {x}") for x in self.inputs]
-        facts += [("output", f"{x.name} {x}") for x in self.outputs]
+        facts = [("input", str(x)) for x in self.inputs]
+        facts += [("output", str(x)) for x in self.outputs]
         facts += [
             ("layers", f"{len(self.layers):,}"),
             ("parameters", f"{self.parameters:,} ({rounded(4 * self.parameters)}B)"),

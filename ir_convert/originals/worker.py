@@ -73,11 +73,12 @@ class Darknet:
             self.version = "alexeyab"
             self.predict, self.output = lib.network_predict_ptr, lib.get_network_output
             self.size = lib.get_network_output_size
+            self.load = lib.load_network_custom  # folds weights, as its own programs do
         else:
             self.version = "pjreddie"
             self.predict, self.output = lib.network_predict, lib.network_output
-            self.size = lib.network_outputs
-        lib.load_network.restype = ctypes.c_void_p
+            self.size, self.load = lib.network_outputs, lib.load_network
+        self.load.restype = ctypes.c_void_p
         lib.get_network_image_layer.restype = Image
         self.output.restype = FLOATS
 
@@ -88,8 +89,9 @@ class Darknet:
         net, samples = None, []
         for sample in inputs["data"]:
             if net is None or stateful:
-                address = self.lib.load_network(os.fsencode(structure), os.fsencode(weights), 0)
-                net = ctypes.c_void_p(address)
+                clear_and_batch = (0, 1) if self.by_value else (0,)
+                files = os.fsencode(structure), os.fsencode(weights)
+                net = ctypes.c_void_p(self.load(*files, *clear_and_batch))
             self.predict(net, sample.ctypes.data_as(FLOATS))
             samples.append({index: self.layer(net, index, layers) for index in wanted})
         return {f"layer_{i}": np.stack([sample[i] for sample in samples]) for i in wanted}

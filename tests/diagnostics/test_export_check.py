@@ -143,6 +143,13 @@ def test_a_target_that_fixed_the_batch_gets_that_batch(tmp_path):
     assert compare_export(model, find_backend("onnx"), tmp_path / "model.onnx").difference < 1e-5
 
 
+def test_a_free_height_and_width(tmp_path):
+    builder = GraphBuilder()
+    x = builder.input("data", (None, 3, None, None))
+    model = builder.build({"y": ops.upsample(x)})
+    assert save(model, tmp_path / "model.onnx", verify=True).difference == 0
+
+
 def test_a_missing_runtime_is_reported():
     def absent(path):
         raise RuntimeMissing("it is not installed")

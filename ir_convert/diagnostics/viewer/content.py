@@ -14,7 +14,7 @@ from ir_convert.diagnostics.viewer.layout import BOX, lay_out
 from ir_convert.files import printable, read_text
 from ir_convert.graph import Graph, Node
 from ir_convert.opdef import OPS
-from ir_convert.shapes import Shape
+from ir_convert.shapes import Shape, is_free
 
 _QUOTED_LINES = 40
 _LONGEST_TEXT = 200
@@ -22,6 +22,7 @@ _KINDS_OF_OP = {
     **dict.fromkeys(("Conv", "ConvTranspose", "LocalConv", "Dense", "Lstm", "Rnn"), "weighted"),
     **dict.fromkeys(("AvgPool", "GlobalPool", "MaxPool", "Upsample", "ResizeBilinear"), "resample"),
     **dict.fromkeys(("Add", "Concat", "Mul", "Shortcut"), "join"),
+    "Dropout": "other",
     "Scale": "normalise",
     "Softmax": "head",
 }
@@ -37,7 +38,7 @@ def describe_model(model: Graph, sources: Sequence[Path]) -> dict[str, Any]:
     inspection, layers = inspect(model), layers_of(model)
     quotes = _quotes(layers, sources)
     boxes = [
-        {"name": shown(name), "type": "input", "kind": "input", "shape": _sizes(shape)}
+        {"name": shown(name), "type": "input", "kind": "input"} | _shapes(shape)
         for name, shape in model.inputs.items()
     ]
     makers = {name: index for index, name in enumerate(model.inputs)}
@@ -69,7 +70,7 @@ def _box(model: Graph, layer: Layer, facts: LayerFacts) -> dict[str, Any]:
         "type": shown(layer.type),
         "kind": _kind(layer),
         "window": _window(layer.nodes[0]),
-        "shape": _sizes(facts.outputs[-1].shape),
+        **_shapes(model.shapes[layer.outputs[-1]]),
         "place": shown(layer.place),
         "tensors": [(shown(x.name), _sizes(x.shape)) for x in facts.outputs],
         "figures": [(title, rounded(count)) for title, count in figures.items() if count],
@@ -129,6 +130,12 @@ def _quotes(layers: Sequence[Layer], sources: Sequence[Path]) -> dict[Layer, dic
 
 def _clipped(text: str) -> str:
     return shown(text[:_LONGEST_TEXT]) + "…" * (len(text) > _LONGEST_TEXT)
+
+
+def _shapes(shape: Shape) -> dict[str, str]:
+    """A shape, and the shorter form for its box, which leaves out a free batch."""
+    is_batch = len(shape) > 1 and is_free(shape[0])
+    return {"shape": _sizes(shape), "sample": _sizes(shape[1:] if is_batch else shape)}
 
 
 def _sizes(shape: Shape) -> str:

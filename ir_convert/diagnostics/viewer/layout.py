@@ -1,6 +1,7 @@
 """Place boxes and route arrows with Graphviz's `dot`. It gets numbers only, never a name."""
 
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -44,9 +45,10 @@ def lay_out(count: int, edges: Sequence[Pair]) -> Layout:
     graph.edge_attr["arrowhead"] = "none"
     graph.add_nodes_from(range(count))
     routed = _worth_routing(count, edges)
+    leaving, arriving = Counter(tail for tail, _ in edges), Counter(head for _, head in edges)
     for tail, head in routed:
-        # Heavy edges between neighbours keep the trunk straight, and send skips round it.
-        graph.add_edge(tail, head, weight=8 if head == tail + 1 else 1)
+        # Heavy edges stay straight, so a skip, from a fork to a join, goes round the trunk.
+        graph.add_edge(tail, head, weight=1 if min(leaving[tail], arriving[head]) > 1 else 8)
     graph.layout("dot")
     *_, right, top = map(float, graph.graph_attr["bb"].split(","))
 

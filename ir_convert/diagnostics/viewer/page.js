@@ -38,9 +38,9 @@ function layerBox(layer) {
     "button",
     `box ${layer.kind}${layer.dead ? " dead" : ""}`,
     make("span", "name", layer.name),
-    make("span", layer.notFinite ? "mark alarm" : "mark", mark),
+    mark && make("span", layer.notFinite ? "mark alarm" : "mark", mark),
     make("span", "about type", `${layer.type} ${layer.window ?? ""}`),
-    make("span", "about", layer.shape.replace(/^1×(?=.)/, "")),
+    make("span", "about", layer.sample),
   );
   const [x, y] = layer.at;
   box.style.cssText = `left:${x - boxWidth / 2}px;top:${y - boxHeight / 2}px;width:${boxWidth}px;height:${boxHeight}px`;
