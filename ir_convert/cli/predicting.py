@@ -10,6 +10,7 @@ import click
 
 from ir_convert.cli.options import stacked
 from ir_convert.errors import ModelError
+from ir_convert.text import shown
 
 T = TypeVar("T")
 
@@ -74,8 +75,3 @@ def report(image: Path, key: str, results: Sequence[Any], as_json: bool) -> None
 def _number(value: float) -> float | None:
     """As many digits as float32 holds. JSON has no infinity."""
     return float(f"{value:.7g}") if math.isfinite(value) else None
-
-
-def shown(text: str) -> str:
-    """Text from a file, unable to steer the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

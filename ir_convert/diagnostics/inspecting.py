@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from ir_convert.diagnostics.layers import Layer, layers_of
-from ir_convert.diagnostics.text import rounded, shown, table
 from ir_convert.graph import Graph, Node
 from ir_convert.passes.cut import prune
 from ir_convert.shapes import Shape, describe, is_free, pinned
+from ir_convert.text import rounded, shown, table
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from ir_convert.diagnostics.text import shown, table
 from ir_convert.shapes import Shape, describe
+from ir_convert.text import shown, table
 
 Status = Literal["ok", "rounding", "hidden", "not finite", "differs", "missing"]
 

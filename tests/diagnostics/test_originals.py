@@ -52,12 +52,8 @@ def test_verify_against_caffe(caffe_files, caffe_model):
     need(caffe)
     result = verify(caffe_model, "caffe", files=caffe_files)
     assert result.agrees
-    assert [row.layer for row in result.rows if row.status == "ok"] == [
-        "relu1",
-        "relu2",
-        "fc",
-        "prob",
-    ]
+    rewritten_in_place = [row.layer for row in result.rows if row.status == "hidden"]
+    assert rewritten_in_place == ["conv1", "norm1", "scale1", "conv2"]
 
 
 def test_a_crash_is_reported_and_the_next_net_runs(caffe_files):

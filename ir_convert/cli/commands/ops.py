@@ -15,7 +15,7 @@ def command(source: ModelSource, backends: tuple[str, ...], as_json: bool) -> No
     import json
 
     from ir_convert.diagnostics.support import LEGEND, obstacles, op_support
-    from ir_convert.diagnostics.text import shown, table
+    from ir_convert.text import shown, table
 
     model = source.load(to_use=False) if source.files else None
     support = op_support(backends, [node.op for node in model.nodes] if model else None)

@@ -8,13 +8,13 @@ from typing import Any
 
 from ir_convert.diagnostics.inspecting import LayerFacts, inspect
 from ir_convert.diagnostics.layers import Layer, layers_of
-from ir_convert.diagnostics.text import rounded, shown
 from ir_convert.diagnostics.viewer.histogram import histogram
 from ir_convert.diagnostics.viewer.layout import BOX, lay_out
 from ir_convert.files import printable, read_text
 from ir_convert.graph import Graph, Node
 from ir_convert.opdef import OPS
 from ir_convert.shapes import Shape, is_free
+from ir_convert.text import rounded, shown
 
 _QUOTED_LINES = 40
 _LONGEST_TEXT = 200
