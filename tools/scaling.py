@@ -15,7 +15,7 @@ TARGETS = {"ir": ".pb", "onnx": ".onnx", "pytorch": ".py", "caffe": ".prototxt",
 def chain(layers: int, channels: int) -> str:
     """A residual chain that stays finite at any depth, with a loss at its end."""
     net = f"[net]\nchannels={channels}\nheight=4\nwidth=4\nlearning_rate=0\n"
-    block = f"[convolutional]\nfilters={channels}\nsize=3\npad=1\nactivation=tanh\n"
+    block = f"[convolutional]\nfilters={channels}\nsize=3\npad=1\nactivation=logistic\n"
     return net + block * 2 + f"[shortcut]\nfrom=-2\n{block}" * (layers // 2 - 1) + "[cost]\n"
 
 
