@@ -8,6 +8,7 @@ from ir_convert.builder import GraphBuilder
 from ir_convert.draft import Tensor
 from ir_convert.errors import require, warn
 from ir_convert.graph import Origin
+from ir_convert.limits import MAX_FRESH
 from ir_convert.shapes import Shape
 
 
@@ -64,3 +65,9 @@ class ReadOptions:
         for topic, choice in self.readings.items():
             require(topic in READINGS, f"{topic!r} is not among the readings: {list(READINGS)}")
             require(choice in READINGS[topic], f"{topic} can be read as {READINGS[topic]}")
+
+
+def check_fresh(count: int, file: str) -> None:
+    """Refuse to draw more initial weights than the limit allows."""
+    fault = f"{file} calls for {count:,} initial weights; the limit is {MAX_FRESH:,}"
+    require(count <= MAX_FRESH, fault)

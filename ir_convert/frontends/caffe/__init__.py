@@ -1,12 +1,13 @@
 """Read Caffe models: settings from the prototxt, blobs from the caffemodel, joined by name."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ir_convert.errors import ModelError, require
+from ir_convert.errors import ModelError, ModelWarning, require
 from ir_convert.files import is_binary, mapped
-from ir_convert.frontends import READINGS, ReadOptions
+from ir_convert.frontends import READINGS, ReadOptions, check_fresh
 from ir_convert.frontends.caffe.blob import Blob
 from ir_convert.frontends.caffe.build import NetBuilder
 from ir_convert.frontends.caffe.caffemodel import Caffemodel, read_caffemodel
@@ -59,14 +60,24 @@ def _build(net: Net, model: Caffemodel | None, mean: Blob | None, options: ReadO
         shapes = {**options.input_shapes, **shapes}
         return NetBuilder(net, model, mean, replace(options, input_shapes=shapes))
 
-    builder = resized({})
+    shapes: dict[str, Shape] = {}
+    builder = resized(shapes)
     try:
-        return builder.build()
+        graph = builder.build()
     except UnknownShape as fault:
         shape = fitted_shape(fault.value, builder, resized)
         if not shape:
             raise
-        return resized({fault.value.name: shape}).build()
+        shapes[fault.value.name] = shape
+        builder = resized(shapes)
+        graph = builder.build()
+    if not builder.shop.fresh:
+        return graph
+    check_fresh(builder.shop.fresh_count, net.path.name)
+    builder = resized(shapes)
+    builder.shop.fills = True
+    with warnings.catch_warnings(action="ignore", category=ModelWarning):  # they were given above
+        return builder.build()
 
 
 def _with_either_rounding(

@@ -34,6 +34,9 @@ class Workshop:
     shared: dict[str, Tensor] = field(default_factory=dict)
     fresh: dict[Layer, None] = field(default_factory=dict)
     """The layers whose weights came from fillers."""
+    fresh_count: int = 0
+    fills: bool = False
+    """Whether fillers run. Until the whole net is known to be sound, zeros stand in for them."""
 
     def __post_init__(self) -> None:
         self.random = np.random.default_rng(self.options.seed)
@@ -60,6 +63,9 @@ class Site:
         if not self.shop.options.partial and (self._blobs or not self.shop.may_lack_weights):
             raise ModelError(self._misfit(index, shape))
         self.shop.fresh[self.layer] = None
+        self.shop.fresh_count += prod(shape)
+        if not self.shop.fills:
+            return np.broadcast_to(np.float32(0), shape)
         return fill(filler or constant(0), shape, self.shop.random)
 
     def weight(

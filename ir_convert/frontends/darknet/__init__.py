@@ -7,7 +7,7 @@ from typing import Any
 
 from ir_convert.errors import require, warn
 from ir_convert.files import printable, read_text
-from ir_convert.frontends import ReadOptions
+from ir_convert.frontends import ReadOptions, check_fresh
 from ir_convert.frontends.darknet.assemble import assemble
 from ir_convert.frontends.darknet.cfg import Section, parse
 from ir_convert.frontends.darknet.dialect import ALEXEYAB, choose_dialect
@@ -16,7 +16,6 @@ from ir_convert.frontends.darknet.heads import DETECTORS
 from ir_convert.frontends.darknet.network import Network
 from ir_convert.frontends.darknet.weights import WeightsFile, read_weights
 from ir_convert.graph import Graph
-from ir_convert.limits import MAX_FRESH
 
 
 def read(paths: Sequence[Path], options: ReadOptions) -> Graph:
@@ -38,9 +37,7 @@ def read(paths: Sequence[Path], options: ReadOptions) -> Graph:
         net = _settle_batchnorm(net, build)
     replaced = _replaced_layers(net, sections[1:], weights, file, needed) if weights else {}
     if net.fresh or replaced:  # numbers are drawn only now that the cfg is known to be sound
-        fresh_count = sum(slot.size for slot in net.slots if slot.layer in net.fresh)
-        fault = f"{file} calls for {fresh_count:,} initial weights; the limit is {MAX_FRESH:,}"
-        require(fresh_count <= MAX_FRESH, fault)
+        check_fresh(net.fresh_count, file)
         net = build(batchnorm_bias=net.batchnorm_bias, replaced=replaced)
     for section in sections:
         for line, notice in sorted(section.notices.items()):

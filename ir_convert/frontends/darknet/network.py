@@ -37,6 +37,7 @@ class Network:
     layers: list[Tensor] = field(default_factory=list)
     slots: list[Slot] = field(default_factory=list)
     fresh: set[int] = field(default_factory=set)
+    fresh_count: int = 0
     convolutions: dict[int, list[Tensor]] = field(default_factory=dict)
     """The parameters of each convolution, for others to share."""
     not_maps: dict[Tensor, str] = field(default_factory=dict)
@@ -94,6 +95,7 @@ class Network:
         data = self._read(slot) if stored and not section.flag("dontload") else None
         if data is None:
             self.fresh.add(self.index)
+            self.fresh_count += slot.size
             centre = float(role in ("gain", "variance")) if centre is None else centre
             data = self._draw(shape, centre, spread)
         if role in ("mean", "variance"):
