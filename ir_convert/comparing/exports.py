@@ -114,7 +114,8 @@ class _Trial:
                 inputs = seeded_inputs(self.model, seed, span, declared=True)
                 expected, found = engine.run(inputs), run(inputs)
             self._record(inputs, expected, by_our_names(expected, found))
-            if not is_cheap and all(np.isfinite(array).all() for array in expected.values()):
+            # No noise fills a table of detections, but another range may wake a silent net.
+            if not is_cheap and dependence(self.model)[1].issuperset(self.blind_outputs()):
                 break
         return self
 
@@ -152,6 +153,8 @@ class _Trial:
             self.worst = max(self.worst, (verdict.difference, name))
 
     def _mismatch(self, finding: str) -> ModelError:
+        if self.tolerance == FLOAT16_TOLERANCE:
+            finding += "; float16 may be too coarse for this model"
         return ModelError(
             f"mismatch, so nothing was written. Compared {self.subject}: {finding}. To find the "
             "layer, write it with --no-verify and run irconv verify"

@@ -4,6 +4,7 @@ import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from math import inf
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import ArrayLike
 from ir_convert.backend import Arrays, find_backend
 from ir_convert.comparing import FLOAT16_TOLERANCE, TOLERANCE, difference
 from ir_convert.comparing.measure import closest, is_telling
-from ir_convert.comparing.probes import on_seeded_inputs
+from ir_convert.comparing.probes import RANGES, on_seeded_inputs, seeded_inputs
 from ir_convert.comparing.rounding import judge
 from ir_convert.diagnostics.findings import Findings
 from ir_convert.diagnostics.layers import layers_of
@@ -24,6 +25,8 @@ from ir_convert.files import StrPath
 from ir_convert.graph import Array, Graph
 from ir_convert.passes.cut import cut, prune
 from ir_convert.session import Session, checked_inputs
+
+_FLAT_SHARE = 0.02  # a head's masks and indices are flat on any input
 
 Pairs = dict[str, tuple[str, Array]]
 """For our tensors, the other runtime's name and values."""
@@ -56,17 +59,27 @@ def verify(
     whole = cut(model, [*(name for layer in layers for name in layer.outputs), *model.outputs])
     whole = replace(whole, inputs=model.inputs)
 
-    def run(arrays: Arrays) -> tuple[Arrays, Trace]:
-        expected = Session(whole, backend="plain").run(arrays)
-        if reference:
-            return expected, reference.trace(arrays)
-        return expected, trace_export(Path(against), arrays, _sizes(expected))
+    engine = Session(whole, backend="plain")
 
-    if inputs is None:
-        arrays, (expected, trace) = on_seeded_inputs(model, run, seed)
+    def traced(arrays: Arrays, expected: Arrays) -> Trace:
+        if reference:
+            return reference.trace(arrays)
+        return trace_export(Path(against), arrays, _sizes(expected))
+
+    if inputs is not None:
+        arrays: Arrays = checked_inputs(model, inputs)
+        expected: Arrays = engine.run(arrays)
+        trace = traced(arrays, expected)
     else:
-        arrays = checked_inputs(model, inputs)
-        expected, trace = run(arrays)
+        span, arrays, expected = _liveliest_noise(engine, seed)
+        try:
+            trace = traced(arrays, expected)
+        except ModelError:  # the export may have fixed the batch
+            if all(arrays[name].shape == shape for name, shape in model.inputs.items()):
+                raise
+            arrays = seeded_inputs(model, seed, span, declared=True)
+            expected = engine.run(arrays)
+            trace = traced(arrays, expected)
     is_half = any(array.dtype == np.float16 for array in trace.stored)
     tolerance = tolerance or (FLOAT16_TOLERANCE if is_half else TOLERANCE)
 
@@ -83,6 +96,28 @@ def verify(
     subject = trace.runtime if reference else f"{Path(against).name} in {trace.runtime}"
     findings = Findings(model, layers, expected, verdicts, tolerance)
     return findings.report(subject, trace, places, by_value=by_value)
+
+
+def _liveliest_noise(engine: Session, seed: int) -> tuple[tuple[float, float], Arrays, Arrays]:
+    """The range of noise that leaves the fewest layers flat, with those inputs and results.
+
+    A net that expects pixels of 0 to 255 can fall silent on 0 to 1, and hide any fault.
+    """
+    best, fewest = None, inf
+    for span in RANGES:
+        try:
+            inputs, results = on_seeded_inputs(engine.model, engine.run, seed, span)
+        except ModelError:
+            if best is None:
+                raise
+            continue
+        flat = sum(not is_telling(array) for array in results.values())
+        if flat < fewest:
+            best, fewest = (span, inputs, results), flat
+        if fewest <= _FLAT_SHARE * len(results):
+            break
+    assert best
+    return best
 
 
 def _sizes(arrays: Arrays) -> set[int]:

@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 from numpy.typing import ArrayLike
 
-from ir_convert.files import StrPath
+from ir_convert.errors import require
+from ir_convert.files import StrPath, mapped
 from ir_convert.graph import Array
 from ir_convert.originals.child import Child, absolute, child
 
@@ -21,6 +23,8 @@ def run(
     outputs: Iterable[str] | None = None,
 ) -> dict[str, Array]:
     """Those of the blobs named in `outputs` that the net has, or all, after one pass in TEST."""
+    writes = b"hdf5_output_param" in bytes(mapped(Path(prototxt)))
+    require(not writes, f"{prototxt} has an HDF5Output layer, with which Caffe would write a file")
     return _caffe().run(
         inputs,
         structure=absolute(prototxt),

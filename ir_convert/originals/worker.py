@@ -4,6 +4,7 @@ It runs as a script in the framework's own Python, which may be as old as 3.6, s
 nothing of irconv's and quotes its annotations. Arrays travel in the request's folder.
 """
 
+import builtins
 import ctypes
 import json
 import os
@@ -23,7 +24,12 @@ class Caffe:
         self.version = "Caffe " + getattr(self.caffe, "__version__", "")
 
     def run(self, inputs: Any, structure: str, weights: str, outputs: Any) -> "dict[str, Any]":
-        net = self.caffe.Net(structure, self.caffe.TEST)
+        # A Python layer names a module for Caffe to import, and a model's file must run no code.
+        builtins.__import__, usual = refuse_import, builtins.__import__
+        try:
+            net = self.caffe.Net(structure, self.caffe.TEST)
+        finally:
+            builtins.__import__ = usual
         if weights:
             net.copy_from(weights)
         for name, array in inputs.items():
@@ -109,6 +115,10 @@ class Darknet:
         count.value = layers
         is_map = image.c * image.h * image.w == values.size
         return values.reshape(image.c, image.h, image.w) if is_map else values
+
+
+def refuse_import(*_: Any, **__: Any) -> Any:
+    raise ImportError("the net has a Python layer, whose code irconv does not run")
 
 
 def is_asked(name: str, outputs: Any) -> bool:

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from ir_convert import GraphBuilder, ModelError, Session, ops, save
-from ir_convert.backend import Backend, RuntimeMissing
+from ir_convert.backend import Backend, RuntimeMissing, find_backend
 from ir_convert.comparing import compare_export, difference
-from ir_convert.passes.resize import pin
+from ir_convert.passes.resize import pin, resize
 
 RANDOM = np.random.default_rng(0)
 KERNEL = RANDOM.normal(size=(8, 3, 3, 3))
@@ -135,9 +135,6 @@ def test_broken_results_are_named(after, message):
 
 
 def test_a_target_that_fixed_the_batch_gets_that_batch(tmp_path):
-    from ir_convert.backend import find_backend
-    from ir_convert.passes.resize import resize
-
     model = resize(network(ops.relu), {"data": (5, 3, 24, 24)})
     save(pin(model), tmp_path / "model.onnx")
     assert compare_export(model, find_backend("onnx"), tmp_path / "model.onnx").difference < 1e-5

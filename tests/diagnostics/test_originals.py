@@ -63,6 +63,20 @@ def test_a_crash_is_reported_and_the_next_net_runs(caffe_files):
     assert caffe.run(*caffe_files, IMAGES, ["prob"])["prob"].shape == (2, 5)
 
 
+def test_a_prototxt_cannot_make_caffe_run_code_or_write_files(caffe_files, tmp_path):
+    need(caffe)
+    prototxt, caffemodel = caffe_files
+    text, file = prototxt.read_text(), tmp_path / "written.h5"
+    for layer, message in [
+        ('type: "Python" top: "z" python_param { module: "this" layer: "s" }', "Python"),
+        (f'type: "HDF5Output" hdf5_output_param {{ file_name: "{file}" }}', "HDF5Output"),
+    ]:
+        prototxt.write_text(f'{text}layer {{ name: "last" bottom: "prob" {layer} }}')
+        with pytest.raises(ModelError, match=message) as refusal:
+            caffe.run(prototxt, caffemodel, IMAGES)
+        assert "Namespaces are one honking" not in str(refusal.value) and not file.exists()
+
+
 def test_verify_against_opencv(caffe_files, caffe_model, darknet_files, darknet_model):
     need(opencv)
     for model, files in (caffe_model, caffe_files), (darknet_model, darknet_files):

@@ -9,7 +9,7 @@ import pytest
 from onnx import numpy_helper
 from PIL import Image
 
-from ir_convert import ModelError, save
+from ir_convert import GraphBuilder, ModelError, ops, save
 from ir_convert.diagnostics import verify
 
 FILES = {
@@ -88,8 +88,6 @@ def test_edited_source_is_followed_by_its_values(darknet_model, tmp_path):
 
 
 def test_damage_below_the_tolerance_is_blamed_where_it_starts(tmp_path):
-    from ir_convert import GraphBuilder, ops
-
     builder = GraphBuilder()
     x = builder.input("data", (1, 50))
     for name, gain, bias in [("early", 1, 0), ("shift", 1, -0.5), ("late", 1, -0.4)]:
@@ -100,6 +98,15 @@ def test_damage_below_the_tolerance_is_blamed_where_it_starts(tmp_path):
     result = verify(model, exported(damaged(model, "early", 1.00008), tmp_path, "onnx"))
     assert [row.status for row in result.rows] == ["ok", "ok", "differs"]
     assert result.first_divergence.layer == "early"
+
+
+def test_a_net_that_is_silent_on_small_inputs_gets_large_ones(tmp_path):
+    builder = GraphBuilder()
+    x = builder.name(ops.relu(builder.input("data", (1, 50)) - 20), "gate")
+    with builder.layer("gain"):
+        model = builder.build({"y": x * builder.parameter("w", np.ones(50))})
+    result = verify(model, exported(damaged(model, "gain"), tmp_path, "onnx"))
+    assert result.first_divergence.layer == "gain"
 
 
 def test_options_of_the_export(irconv, caffe_files, tmp_path):

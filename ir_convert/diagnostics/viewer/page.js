@@ -160,6 +160,7 @@ const mapHeight = () => map.clientHeight - 2 * MAP_INSET;
 
 function move(x, y, zoom = camera.zoom) {
   const [width, height, track] = [stage.clientWidth, stage.clientHeight, mapHeight()];
+  world.style.willChange = zoom === camera.zoom ? "transform" : "auto"; // a pan needs no repaint
   camera.zoom = zoom;
   camera.x = clamp(x, 2 * MARGIN - worldWidth * zoom, width - 2 * MARGIN); // never out of sight
   camera.y = clamp(y, 2 * MARGIN - worldHeight * zoom, height - 2 * MARGIN);
