@@ -160,7 +160,8 @@ const mapHeight = () => map.clientHeight - 2 * MAP_INSET;
 
 function move(x, y, zoom = camera.zoom) {
   const [width, height, track] = [stage.clientWidth, stage.clientHeight, mapHeight()];
-  world.style.willChange = zoom === camera.zoom ? "transform" : "auto"; // a pan needs no repaint
+  // Cached pixels spare a pan its repaint. They would blur a zoom, and are too many from afar.
+  world.style.willChange = zoom === camera.zoom && zoom > 2 * TEXT_ZOOM ? "transform" : "auto";
   camera.zoom = zoom;
   camera.x = clamp(x, 2 * MARGIN - worldWidth * zoom, width - 2 * MARGIN); // never out of sight
   camera.y = clamp(y, 2 * MARGIN - worldHeight * zoom, height - 2 * MARGIN);
