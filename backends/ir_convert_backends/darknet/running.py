@@ -40,6 +40,8 @@ def _known_fault(section: Section, dialect: Dialect) -> str:
             return f"gives zeros for {activation} in [{kind}]"
     elif kind in ("batchnorm", "deconvolutional", "local"):
         return f"crashes in [{kind}]"
+    elif kind == "region" and section.text("tree"):
+        return "divides by zero in a [region] with a tree"
     elif kind == "convolutional" and section.integer("size", 1) == 1 < section.integer("stride", 1):
         return "ignores the stride of a 1x1 convolution"
     return ""
