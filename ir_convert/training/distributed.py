@@ -64,7 +64,7 @@ def join(device: str | None = None) -> Iterator[Group]:
     try:
         import torch
     except ImportError:
-        raise RuntimeMissing("several ranks need PyTorch: pip install 'irconv[torch]'") from None
+        raise RuntimeMissing("several ranks need PyTorch: pip install torch") from None
     on_gpu = (device or "").startswith("cuda")
     if on_gpu:
         require(device == "cuda", f"under torchrun each rank picks its GPU: use cuda, not {device}")

@@ -67,4 +67,4 @@ for group in "engines", "learners":
         print(fault)
 """
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
-    assert printed.count("pip install 'irconv[torch]'") == 2
+    assert printed.count("pip install torch") == 2

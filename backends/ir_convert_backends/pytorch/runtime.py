@@ -24,7 +24,7 @@ try:
 
     from ir_convert_backends.pytorch import helpers
 except ImportError:
-    raise RuntimeMissing("PyTorch is not installed: pip install 'irconv[torch]'") from None
+    raise RuntimeMissing("PyTorch is not installed: pip install torch") from None
 
 Function = Callable[..., torch.Tensor]
 
