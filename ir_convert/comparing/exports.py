@@ -14,7 +14,7 @@ import numpy as np
 from ir_convert.backend import Arrays, Backend, Runner, RuntimeMissing
 from ir_convert.comparing.dependence import dependence
 from ir_convert.comparing.measure import TOLERANCE, by_our_names, is_telling
-from ir_convert.comparing.probes import RANGES, guarded, on_seeded_inputs, seeded_inputs
+from ir_convert.comparing.probes import LARGE, RANGES, guarded, on_seeded_inputs, seeded_inputs
 from ir_convert.comparing.rounding import Verdict, judge
 from ir_convert.errors import ModelError, ModelWarning
 from ir_convert.graph import Array, Graph
@@ -92,6 +92,7 @@ class _Trial:
     tolerance: float
     count: int = 0
     refusal: str = ""
+    overflowed: bool = False
     worst: tuple[float, str] = (-1.0, "")
     excused: dict[str, None] = field(default_factory=dict)
     evidence: dict[str, list[Array]] = field(default_factory=lambda: defaultdict(list))
@@ -113,6 +114,9 @@ class _Trial:
             except ModelError:  # the target may have fixed the batch
                 inputs = seeded_inputs(self.model, seed, span, declared=True)
                 expected, found = engine.run(inputs), run(inputs)
+            if span == LARGE and _is_finite(expected) and not _is_finite(found):
+                self.overflowed = True  # as darknet's tanh does, on values that it never meets
+                continue
             self._record(inputs, expected, by_our_names(expected, found))
             # No noise fills a table of detections, but another range may wake a silent net.
             if not is_cheap and dependence(self.model)[1].issuperset(self.blind_outputs()):
@@ -134,7 +138,9 @@ class _Trial:
 
     def notes(self) -> list[str]:
         reason = "differed by more only where near-ties, overflow or rounding explain it"
-        return [f"{_listed(self.excused)} {reason}"] if self.excused else []
+        notes = [f"{_listed(self.excused)} {reason}"] if self.excused else []
+        overflow = f"that runtime overflowed on inputs as large as {LARGE[1]:g}"
+        return [*notes, overflow] if self.overflowed else notes
 
     def __str__(self) -> str:
         inputs = "one seeded input" if self.count == 1 else f"{self.count} seeded inputs"
@@ -159,6 +165,10 @@ class _Trial:
             f"mismatch, so nothing was written. Compared {self.subject}: {finding}. To find the "
             "layer, write it with --no-verify and run irconv verify"
         )
+
+
+def _is_finite(arrays: Arrays) -> bool:
+    return all(np.isfinite(array).all() for array in arrays.values())
 
 
 def _how(name: str, verdict: Verdict, expected: Array, found: Array) -> str:

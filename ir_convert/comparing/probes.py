@@ -9,10 +9,12 @@ from ir_convert.backend import Arrays
 from ir_convert.errors import ModelError
 from ir_convert.graph import Array, Graph
 from ir_convert.shapes import is_free
+from ir_convert.text import shown
 
 T = TypeVar("T")
 
-RANGES = ((0.0, 1.0), (-128.0, 128.0), (-0.01, 0.01))
+LARGE = (-128.0, 128.0)
+RANGES = ((0.0, 1.0), LARGE, (-0.01, 0.01))
 """Those of darknet's images, of Caffe's, and one in which little overflows or saturates."""
 
 
@@ -65,7 +67,7 @@ def guarded(runtime: str, action: Callable[..., T]) -> Callable[..., T]:
         except (ModelError, MemoryError):
             raise
         except Exception as fault:
-            reason = f"{type(fault).__name__}: {str(fault).strip()[:500]}"
+            reason = f"{type(fault).__name__}: {shown(str(fault).strip()[:500])}"
             raise ModelError(f"{runtime} cannot run the export: {reason}") from None
 
     return attempt

@@ -21,6 +21,7 @@ from ir_convert.backend import RuntimeMissing
 from ir_convert.errors import ModelError
 from ir_convert.files import StrPath
 from ir_convert.graph import Array
+from ir_convert.text import shown
 
 _LOG_LINES = 3
 
@@ -98,7 +99,7 @@ class Child:
         self._log.seek(0)
         lines = [line.strip() for line in self._log.read().decode(errors="replace").splitlines()]
         said = [line for line in lines if line and not line.startswith(("@ ", "***"))]
-        return " | ".join(said[-_LOG_LINES:])[-600:] or "it printed nothing"
+        return shown(" | ".join(said[-_LOG_LINES:])[-600:]) or "it printed nothing"
 
     def _stop(self) -> None:
         with suppress(OSError), self._log, self._process:

@@ -147,6 +147,14 @@ def test_a_free_height_and_width(tmp_path):
     assert save(model, tmp_path / "model.onnx", verify=True).difference == 0
 
 
+def test_a_runtime_may_overflow_on_the_large_input_alone():
+    def overflowing(outputs):
+        return {"y": np.where(outputs["y"] > 100, np.nan, outputs["y"])}
+
+    report = check(network(ops.relu), target(after=overflowing)).report
+    assert "on 2 seeded inputs" in report and "overflowed" in report
+
+
 def test_a_missing_runtime_is_reported():
     def absent(path):
         raise RuntimeMissing("it is not installed")
