@@ -1,7 +1,7 @@
 """Run a model."""
 
-import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,28 +29,20 @@ class Session:
     ) -> None:
         require(threads is None or threads > 0, f"cannot run on {threads} threads")
         self.model = prune(model)
-        self._engine, self._threads, self._device = find_engine(backend), threads, device
-        self._plans: dict[tuple[Shape, ...], Runner] = {}
-        self._lock = threading.Lock()
+        # This cache takes no lock, so a fork cannot find one held.
+        prepare = partial(find_engine(backend), threads=threads, device=device)
+        self._plan = lru_cache(_PLANS_KEPT)(partial(_plan, self.model, prepare))
 
     def run(self, inputs: Mapping[str, ArrayLike] | ArrayLike) -> dict[str, Array]:
         """The outputs by name, for inputs by name (or a sole input bare). Yours to keep."""
         arrays = checked_inputs(self.model, inputs)
-        return self._plan(tuple(array.shape for array in arrays.values()))(arrays)
+        return self._plan(*[array.shape for array in arrays.values()])(arrays)
 
-    def _plan(self, shapes: tuple[Shape, ...]) -> Runner:
-        with self._lock:
-            plan = self._plans.pop(shapes, None)
-            if plan is None:
-                with located(f"with input {' and '.join(map(describe, shapes)) or 'none'}"):
-                    graph = with_inputs(
-                        self.model, dict(zip(self.model.inputs, shapes, strict=True))
-                    )
-                plan = self._engine(graph, threads=self._threads, device=self._device)
-            self._plans[shapes] = plan
-            if len(self._plans) > _PLANS_KEPT:
-                del self._plans[next(iter(self._plans))]
-            return plan
+
+def _plan(model: Graph, prepare: Callable[[Graph], Runner], *shapes: Shape) -> Runner:
+    with located(f"with input {' and '.join(map(describe, shapes)) or 'none'}"):
+        graph = with_inputs(model, dict(zip(model.inputs, shapes, strict=True)))
+    return prepare(graph)
 
 
 def checked_inputs(model: Graph, inputs: Mapping[str, ArrayLike] | ArrayLike) -> dict[str, Array]:

@@ -5,6 +5,8 @@ import pytest
 
 from ir_convert import GraphBuilder, Session, ops
 
+LARGE = np.random.default_rng(0).standard_normal((1024, 5001), np.float32) / 70
+
 
 class Case:
     """A graph being drawn at random."""
@@ -75,8 +77,9 @@ def deep_convolution(case):
 
 
 def winograd_convolution(case):
-    x, size = case.map(case.pick(24, 64), least=6, most=case.pick(8, 45)), case.pick(3, 3, 5)
-    return case.finish(case.conv(x, case.pick(40, 150), (size, size), pads=case.ints(0, 2, 4)))
+    x, size = case.map(case.pick(24, 64), least=6, most=case.pick(8, 45, 100)), case.pick(3, 3, 5)
+    outputs, groups = case.pick((40, 1), (150, 1), (96, 2))
+    return case.finish(case.conv(x, outputs, (size, size), groups, pads=case.ints(0, 2, 4)))
 
 
 def grouped_convolution(case):
@@ -92,6 +95,25 @@ def depthwise_convolution(case):
     return case.finish(case.conv(x, channels, kernel, channels, pads=case.ints(0, 5, 4), **attrs))
 
 
+def transposed_convolution(case):
+    groups = case.pick(1, 1, 3)
+    x, outputs = case.map(groups * case.pick(1, 6), least=5, most=9), case.pick(1, 5, 20)
+    window = case.window()
+    weight = case.weight(x.shape[1], outputs, *window.pop("kernel"))
+    bias = case.pick(None, case.weight(outputs * groups))
+    return case.finish(ops.conv_transpose(x, weight, bias, groups=groups, **window))
+
+
+def large_dense(case):
+    x = ops.relu(case.input(1, case.pick(4300, 5001)))
+    weight = case.builder.parameter("", LARGE[: case.pick(1000, 1024), : x.shape[1]])
+    return case.finish(ops.dense(x, weight, case.weight(weight.shape[0])))
+
+
+def softmax(case):
+    return ops.softmax(case.input(case.pick(1, 3), case.pick(1, 10, 1000)) * 30)
+
+
 def dense(case):
     x = ops.flatten(ops.relu(case.map(most=6)))
     outputs = case.pick(5, 64, 300)
@@ -103,6 +125,7 @@ def pooling(case):
     return [
         ops.max_pool(x, rounding=rounding, **case.window()),
         ops.avg_pool(x, rounding=rounding, count_pads=case.pick(True, False), **case.window()),
+        ops.max_pool(x, rounding=rounding, **case.window() | {"kernel": case.pick((2, 2), (3, 3))}),
         ops.global_pool(x, kind=case.pick("mean", "max")),
     ]
 
@@ -155,7 +178,10 @@ KINDS = [
     winograd_convolution,
     grouped_convolution,
     depthwise_convolution,
+    transposed_convolution,
     dense,
+    large_dense,
+    softmax,
     pooling,
     concats,
     moving,

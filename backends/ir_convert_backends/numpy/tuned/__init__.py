@@ -35,10 +35,10 @@ def prepare(graph: Graph, *, threads: int | None = None, device: str | None = No
 
 def prepare_tuned(graph: Graph, *, threads: int | None = None, device: str | None = None) -> Runner:
     """The compiled plan from the first run on."""
-    from ir_convert_backends.numpy.tuned.planner import compile_graph
+    from ir_convert_backends.numpy.tuned.planner import CompiledGraph
 
     engine.check_device(device)
-    return compile_graph(graph, threads)
+    return CompiledGraph(graph, threads)
 
 
 def _multiply_adds(graph: Graph) -> int:

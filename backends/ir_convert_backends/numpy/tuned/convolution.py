@@ -1,14 +1,20 @@
 """Choose each convolution's algorithm, by an estimate of the cycles that each would take."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from ir_convert.graph import Array, Call
+from ir_convert.windows import Ints
 from ir_convert_backends.numpy.tuned.fusion import Layer
 from ir_convert_backends.numpy.tuned.kernels import winograd
 from ir_convert_backends.numpy.tuned.kernels.depthwise import depthwise_step, pack_filters
 from ir_convert_backends.numpy.tuned.kernels.direct import direct_step, is_weight_bound
-from ir_convert_backends.numpy.tuned.kernels.maps import Window, ceil_div
-from ir_convert_backends.numpy.tuned.kernels.panels import pack, panel_width
+from ir_convert_backends.numpy.tuned.kernels.finish import Finish
+from ir_convert_backends.numpy.tuned.kernels.layout import interleave_step
+from ir_convert_backends.numpy.tuned.kernels.maps import Map, Window, ceil_div, new_map, per_channel
+from ir_convert_backends.numpy.tuned.kernels.panels import Panels, pack, panel_width
+from ir_convert_backends.numpy.tuned.kernels.sparse import by_input, sparse_steps
 from ir_convert_backends.numpy.tuned.native.processor import LANES
 from ir_convert_backends.numpy.tuned.native.program import Program
 from ir_convert_backends.numpy.tuned.plan import Plan
@@ -17,70 +23,132 @@ _PATCH_SIZES = {3: (4, 6), 5: (6,)}
 """For each filter size, the Winograd patches whose rounding errors stay near float32's own."""
 _WEIGHTS_PER_CYCLE = 1.5  # what one core draws from main memory
 _TRANSFORM_CYCLES = 4  # for each vector of each position, on the way in or out
+_UNCACHED = 1 << 22  # weights that will have to come from main memory on every run
 _WIDEST_DEPTHWISE = 32
-_MOST_PADDING = 32  # how many times larger merging groups may make the weights
+_MOST_MERGED = 32  # merging this many groups makes the weights as many times larger
+
+
+@dataclass(frozen=True)
+class _Convolution:
+    source: str
+    weight: Array
+    groups: int
+    window: Window
+    pads: Ints
+    y: Map
+    finish: Finish
+    pooled: bool = False
 
 
 def is_depthwise(call: Call) -> bool:
     return call.op == "Conv" and 1 < call.attrs["groups"] == call.shape[1] == call.input_shape[1]
 
 
-def is_supported(call: Call) -> bool:
+def can_convolve(call: Call) -> bool:
     if len(call.shape) != 4 or not call.has_stored_weights:
         return False
     if is_depthwise(call):
         return (call.input_shapes[1] or ())[3] <= _WIDEST_DEPTHWISE
-    return _groups_to_merge(call.shape[1], call.attrs["groups"]) <= _MOST_PADDING
+    return _groups_to_merge(call.shape[1], call.attrs["groups"]) <= _MOST_MERGED
 
 
 def convolve(plan: Plan, layer: Layer) -> None:
-    node = layer.head
-    weight, attrs = plan.graph.parameters[node.inputs[1]].data, node.attrs
+    node, attrs, weight = layer.head, layer.head.attrs, plan.weight(layer.head)
     window = Window(*weight.shape[2:], *attrs["strides"], *attrs["pads"][:2], *attrs["dilations"])
-    finish, pooled = plan.finish(layer, plan.stored(node, 2)), layer.pooled
+    y, finish = plan.target(layer.last.output), plan.finish(layer, plan.bias(node))
+    source, groups = node.inputs[0], attrs["groups"]
+    job = _Convolution(source, weight, groups, window, attrs["pads"], y, finish, layer.pooled)
     if is_depthwise(node):
-        x, y = plan.source(node.inputs[0]), plan.target(layer.last.output)
-        plan.add(depthwise_step(x, y, pack_filters(weight), window, finish))
+        plan.add(depthwise_step(plan.source(source), y, pack_filters(weight), window, finish))
     elif size := patch_size(node, window):
-        x, y = plan.source(node.inputs[0]), plan.target(layer.last.output)
-        tiles = winograd.tiling(y.images, *node.shape[2:], window, size)
-        shares = (
-            plan.threads
-            if winograd.divides_panels(tiles, x.channels, y.channels, plan.threads)
-            else 1
-        )
-        width = panel_width(y.channels, min(tiles.total, 48), shares)
-        transform, panels = winograd.transform_step(pack(weight, width), window.height, size)
-        Program([transform], plan.threads).run({})
-        plan.add(*winograd.winograd_steps(x, y, panels, window, size, finish, plan.threads, pooled))
+        _by_winograd(plan, job, size)
     else:
-        weight, groups = _merge_groups(weight, attrs["groups"])
-        _multiply(plan, layer, weight, groups, window, attrs["pads"], finish)
+        _directly(plan, job)
 
 
 def connect(plan: Plan, layer: Layer) -> None:
     """A dense layer is a convolution of one pixel."""
-    weight = plan.graph.parameters[layer.head.inputs[1]].data
-    finish = plan.finish(layer, plan.stored(layer.head, 2))
-    _multiply(plan, layer, weight, 1, Window(1, 1), (0, 0, 0, 0), finish)
+    source, weight = layer.head.inputs[0], plan.weight(layer.head)
+    y, finish = plan.target(layer.last.output), plan.finish(layer, plan.bias(layer.head))
+    if (
+        y.images == 1
+        and weight.size > _UNCACHED
+        and np.isfinite([weight.min(), weight.max()]).all()
+    ):
+        plan.add(*sparse_steps(plan.source(source), y, plan.packed(by_input, weight), finish))
+    else:
+        _directly(plan, _Convolution(source, weight, 1, Window(1, 1), (0, 0, 0, 0), y, finish))
 
 
-def _multiply(plan, layer, weight, groups, window, pads, finish) -> None:
-    x, y = plan.padded(layer.head.inputs[0], pads), plan.target(layer.last.output)
-    outputs = y.channels // groups
-    shared = groups == 1 and is_weight_bound(outputs, window.height * window.width, x.pixels)
-    width = panel_width(outputs, y.pixels, plan.threads if shared else 1, layer.pooled)
-    panels = pack(weight, width, groups)
-    plan.add(direct_step(x, y, panels, window, finish, plan.threads, layer.pooled))
+def can_deconvolve(call: Call) -> bool:
+    if call.attrs["dilations"] != (1, 1) or not call.has_stored_weights:
+        return False
+    down, across = call.attrs["strides"]
+    return _groups_to_merge(call.shape[1] * down * across, call.attrs["groups"]) <= _MOST_MERGED
+
+
+def deconvolve(plan: Plan, layer: Layer) -> None:
+    """One convolution gives each phase of the stride as channels, which are then interleaved."""
+    node, weight, bias = layer.head, plan.weight(layer.head), plan.bias(layer.head)
+    (down, across), groups = node.attrs["strides"], node.attrs["groups"]
+    inputs, outputs, height, width = weight.shape
+    rows, columns = ceil_div(height, down), ceil_div(width, across)
+    whole = np.pad(weight, [(0, 0), (0, 0), (0, -height % down), (0, -width % across)])
+    split = whole.reshape(groups, -1, outputs, rows, down, columns, across)[..., ::-1, :, ::-1, :]
+    filters = split.transpose(0, 4, 6, 2, 1, 3, 5).reshape(-1, inputs // groups, rows, columns)
+    if bias is not None:
+        bias = per_channel(np.tile(bias.reshape(groups, -1), down * across).ravel(), len(filters))
+    images, _, height, width = node.input_shape
+    phases = new_map((images, len(filters), height + rows - 1, width + columns - 1))
+    window, pads = Window(rows, columns), (rows - 1, columns - 1) * 2
+    _directly(
+        plan, _Convolution(node.inputs[0], filters, groups, window, pads, phases, Finish(bias))
+    )
+    placing = Window(height, width, down, across, *node.attrs["pads"][:2])
+    plan.add(interleave_step(phases, plan.target(node.output), placing, outputs))
+
+
+def _directly(plan: Plan, job: _Convolution) -> None:
+    x, y, cells = plan.padded(job.source, job.pads), job.y, job.window.height * job.window.width
+    weight, groups = _merge_groups(job.weight, job.groups)
+    shares = plan.threads if groups == 1 and is_weight_bound(y.channels, cells, x.pixels) else 1
+    width = panel_width(y.channels // groups, y.pixels, shares, job.pooled)
+    panels = plan.packed(pack, weight, width, groups)
+    plan.add(direct_step(x, y, panels, job.window, job.finish, plan.threads, job.pooled))
+
+
+def _by_winograd(plan: Plan, job: _Convolution, size: int) -> None:
+    x, y, threads, grow = plan.source(job.source), job.y, plan.threads, 2 if job.pooled else 1
+    tiles = winograd.tiling(y.images, y.height * grow, y.width * grow, job.window, size)
+    inputs, outputs = x.channels // job.groups, y.channels // job.groups
+    shares = threads if winograd.divides_panels(tiles, inputs, outputs, threads) else 1
+    width = panel_width(
+        outputs, min(tiles.total, winograd.block_tiles(tiles, inputs, outputs)), shares
+    )
+    for group in range(job.groups):
+        first = group * outputs
+        panels = plan.packed(_transformed, job.weight[first : first + outputs], width, size)
+        ends = x.part(group * inputs, inputs), y.part(first, outputs)
+        finish = job.finish.from_channel(first)
+        plan.add(
+            *winograd.winograd_steps(*ends, panels, job.window, size, finish, threads, job.pooled)
+        )
+
+
+def _transformed(weight: Array, width: int, size: int) -> Panels:
+    step, panels = winograd.transform_step(pack(weight, width), weight.shape[2], size)
+    Program([step], 1).run({})
+    return panels
 
 
 def patch_size(call: Call, window: Window) -> int:
     """The size of Winograd patch that should be fastest, or 0 for the direct product."""
-    steps = *call.attrs["strides"], *call.attrs["dilations"], call.attrs["groups"]
+    (images, channels, height, width), groups = call.shape, call.attrs["groups"]
+    inputs, outputs = call.input_shape[1] // groups, channels // groups
+    steps = *call.attrs["strides"], *call.attrs["dilations"], _groups_to_merge(channels, groups)
     if window.height != window.width or max(steps) > 1:
         return 0
-    images, outputs, height, width = call.shape
-    inputs, vectors = call.input_shape[1], ceil_div(outputs, LANES)
+    vectors = ceil_div(outputs, LANES)
 
     def cycles(size: int) -> float:
         if size:

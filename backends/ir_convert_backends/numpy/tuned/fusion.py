@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ir_convert.graph import Call, Graph, Node
+from ir_convert.graph import Array, Call, Graph, Node
 from ir_convert.passes.fold_batch_norm import is_channel_affine
 from ir_convert_backends.numpy.tuned.kernels import finish
 from ir_convert_backends.numpy.tuned.kernels.finish import Activation
@@ -94,6 +94,6 @@ def _keeps_order(graph: Graph, layer: Layer) -> bool:
     return not node or node.op not in ("Swish", "Mish")
 
 
-def _slopes(graph: Graph, node: Node) -> "np.ndarray":
+def _slopes(graph: Graph, node: Node) -> Array:
     stored = node.op == "PRelu"
     return np.asarray(graph.parameters[node.inputs[1]].data if stored else node.attrs["slope"])

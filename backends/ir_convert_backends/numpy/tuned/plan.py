@@ -1,9 +1,10 @@
 """A program in the making, and where each tensor lies in it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import TypeVar
 
-import numpy as np
+from numpy.typing import ArrayLike
 
 from ir_convert.graph import Array, Graph, Node
 from ir_convert_backends.numpy.engine import interpreter
@@ -13,6 +14,9 @@ from ir_convert_backends.numpy.tuned.kernels.layout import pad_step, reorder_ste
 from ir_convert_backends.numpy.tuned.kernels.maps import Map, new_map, per_channel
 from ir_convert_backends.numpy.tuned.native.memory import Buffer, Place
 from ir_convert_backends.numpy.tuned.native.program import Stage, Step, Values
+from ir_convert_backends.numpy.tuned.sharing import shared
+
+T = TypeVar("T")
 
 
 class Plan:
@@ -28,6 +32,7 @@ class Plan:
         self.maps: dict[str, Map] = {}
         self.homes: dict[str, Map] = {}
         """Where a tensor should be written, so that a concat finds it in place."""
+        self.weights: list[object] = []
         self._arrays = set(graph.inputs)
         self._waiting: dict[str, Node] = {}
         self._planned: set[Node] = set()
@@ -35,9 +40,15 @@ class Plan:
     def add(self, *steps: Step) -> None:
         self.stages += steps
 
-    def stored(self, node: Node, index: int) -> Array | None:
-        name = node.inputs[index] if index < len(node.inputs) else ""
-        return self.graph.parameters[name].data if name else None
+    def weight(self, node: Node) -> Array:
+        return self.graph.parameters[node.inputs[1]].data
+
+    def bias(self, node: Node) -> Array | None:
+        return self.graph.parameters[node.inputs[2]].data if len(node.inputs) > 2 else None
+
+    def packed(self, packer: Callable[..., T], weight: Array, *settings: int) -> T:
+        self.weights.append(held := shared(packer, weight, *settings))
+        return held.value
 
     def target(self, name: str) -> Map:
         """The map to write a tensor to."""
@@ -72,7 +83,7 @@ class Plan:
             self._arrays.add(name)
         return planes
 
-    def finish(self, layer: Layer, bias: "np.ndarray | None" = None) -> Finish:
+    def finish(self, layer: Layer, bias: ArrayLike | None = None) -> Finish:
         """What is left of a layer after its head's own arithmetic."""
         biases = None if bias is None else per_channel(bias, layer.head.shape[1])
         finish = Finish(biases, activation_of(self.graph, layer.activation))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ir_convert.backend import Arrays, Runner
+from ir_convert.backend import Arrays
 from ir_convert.graph import Array, Call, Graph, Node
 from ir_convert.passes.fold_batch_norm import fold_batch_norm
 from ir_convert.passes.legalize import legalize
@@ -15,23 +15,26 @@ from ir_convert_backends.numpy.tuned.kernels.maps import Map, new_map
 from ir_convert_backends.numpy.tuned.native.processor import LANES, default_threads
 from ir_convert_backends.numpy.tuned.native.program import Program
 from ir_convert_backends.numpy.tuned.plan import Plan
-from ir_convert_backends.numpy.tuned.rules import RULES, has_rule, parts_of
+from ir_convert_backends.numpy.tuned.rules import RULES, has_rule, keeps_pixels, parts_of
 
 
-def compile_graph(graph: Graph, threads: int | None) -> Runner:
-    graph = simplify(graph)
-    program = make_program(graph, threads or default_threads())
-    given = {name: graph.parameters[name].data for name in graph.parameters.keys() & graph.outputs}
-    borrowed = {*given, *graph.inputs}
+class CompiledGraph:
+    """A runner. It keeps the packed weights, and lets go of the folded ones they were made from."""
 
-    def run(inputs: Arrays) -> dict[str, Array]:
-        values = program.run({**given, **inputs})
+    def __init__(self, graph: Graph, threads: int | None) -> None:
+        graph = simplify(graph)
+        plan = make_plan(graph, threads or default_threads())
+        self._program, self._weights = Program(plan.stages, plan.threads), plan.weights
+        constant = graph.parameters.keys() & graph.outputs
+        self._constants = {name: graph.parameters[name].data for name in constant}
+        self._is_fresh = {name: name in graph.producers for name in graph.outputs}
+
+    def __call__(self, inputs: Arrays) -> dict[str, Array]:
+        values = self._program.run({**self._constants, **inputs})
         return {
-            name: np.array(values[name]) if name in borrowed else values[name]
-            for name in graph.outputs
+            name: values[name] if is_fresh else np.array(values[name], order="C")
+            for name, is_fresh in self._is_fresh.items()
         }
-
-    return run
 
 
 def simplify(graph: Graph) -> Graph:
@@ -39,7 +42,7 @@ def simplify(graph: Graph) -> Graph:
     return fold_batch_norm(_without_copies(legalize(graph, _is_supported, TARGET, fold=True)))
 
 
-def make_program(graph: Graph, threads: int) -> Program:
+def make_plan(graph: Graph, threads: int) -> Plan:
     layers = _find_layers(graph)
     plan, fused = Plan(graph, threads), {n for layer in layers.values() for n in layer.nodes}
     plan.homes = _concat_homes(layers)
@@ -50,7 +53,7 @@ def make_program(graph: Graph, threads: int) -> Program:
         elif node not in fused:
             plan.leave_to_plain(node)
     plan.run_waiting()
-    return Program(plan.stages, threads)
+    return plan
 
 
 def _is_supported(call: Call) -> bool:
@@ -78,10 +81,12 @@ def _find_layers(graph: Graph) -> dict[Node, Layer]:
 
 def _is_worth_it(graph: Graph, node: Node, at_hand: set[str]) -> bool:
     """Light work on what the plain kernels made stays with them, to save changing its layout."""
-    if node.op in ("Conv", "Dense") or not KERNELS.supports(node):
+    if node.op in ("Conv", "ConvTranspose", "Dense") or not KERNELS.supports(node):
         return True
-    if node.op == "Reshape" and not any(r.op == "Dense" for r in graph.readers[node.output]):
-        return False
+    if node.op == "Reshape" and not keeps_pixels(node):
+        return node.inputs[0] in at_hand and any(
+            r.op == "Dense" for r in graph.readers[node.output]
+        )
     return not at_hand.isdisjoint(node.inputs)
 
 

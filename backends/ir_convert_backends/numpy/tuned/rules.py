@@ -15,14 +15,21 @@ from ir_convert_backends.numpy.tuned.fusion import ACTIVATIONS, Layer, is_activa
 from ir_convert_backends.numpy.tuned.kernels.finish import SIGMOID, Activation, Finish
 from ir_convert_backends.numpy.tuned.kernels.layout import copy_step, pick_step, reorder_step
 from ir_convert_backends.numpy.tuned.kernels.maps import Map, Window, new_map, per_channel
-from ir_convert_backends.numpy.tuned.kernels.pointwise import Gains, Squash, lrn_step, scale_step
-from ir_convert_backends.numpy.tuned.kernels.pooling import pool_step
+from ir_convert_backends.numpy.tuned.kernels.pointwise import (
+    Gains,
+    Squash,
+    lrn_step,
+    scale_step,
+    softmax_step,
+)
+from ir_convert_backends.numpy.tuned.kernels.pooling import pool_step, sum_step
 from ir_convert_backends.numpy.tuned.plan import Plan
 
 RULES = OpTable[Callable[[Plan, Layer], None]]()
 rule = RULES.register
 
-RULES.add("Conv", convolution.convolve, convolution.is_supported)
+RULES.add("Conv", convolution.convolve, convolution.can_convolve)
+RULES.add("ConvTranspose", convolution.deconvolve, convolution.can_deconvolve)
 RULES.add(
     "Dense", convolution.connect, lambda call: len(call.shape) == 2 and call.has_stored_weights
 )
@@ -79,7 +86,7 @@ def _product(plan: Plan, layer: Layer) -> None:
 
 @rule("Mul", when=lambda call: call.stored[1] and call.input_shapes[1] == ())
 def _times_number(plan: Plan, layer: Layer) -> None:
-    gains = Gains(per_channel(plan.stored(layer.head, 1), layer.head.shape[1]))
+    gains = Gains(per_channel(plan.weight(layer.head), layer.head.shape[1]))
     plan.add(scale_step(*_ends(plan, layer), gains, plan.finish(layer)))
 
 
@@ -107,6 +114,11 @@ def _lrn(plan: Plan, layer: Layer) -> None:
     plan.add(lrn_step(*_ends(plan, layer), attrs["size"], attrs["alpha"], attrs["bias"]))
 
 
+@rule("Softmax", when=lambda call: _axis(call) == 1 and prod(call.shape[2:]) == 1)
+def _softmax(plan: Plan, layer: Layer) -> None:
+    plan.add(softmax_step(*_ends(plan, layer)))
+
+
 @rule("MaxPool", "AvgPool", when=_is_map)
 def _pool(plan: Plan, layer: Layer) -> None:
     node, shares = layer.head, None
@@ -121,9 +133,8 @@ def _pool(plan: Plan, layer: Layer) -> None:
 @rule("GlobalPool", when=_is_map)
 def _global_pool(plan: Plan, layer: Layer) -> None:
     x, y = _ends(plan, layer)
-    shares = np.array([1 / x.height], np.float32), np.array([1 / x.width], np.float32)
-    is_mean = layer.head.attrs["kind"] == "mean"
-    plan.add(pool_step(x, y, Window(x.height, x.width), shares if is_mean else None))
+    window, is_max = Window(x.height, x.width), layer.head.attrs["kind"] == "max"
+    plan.add(pool_step(x, y, window) if is_max else sum_step(x, y, window, x.images / x.pixels))
 
 
 @rule("Upsample", when=_is_map)
@@ -160,8 +171,7 @@ def _slice(plan: Plan, layer: Layer) -> None:
         y = plan.target(node.output)
         down = Window(1, 1, stride_y=kept.step, top=-kept.start)
         across = Window(1, 1, stride_x=kept.step, left=-kept.start)
-        ones = np.ones(y.height, np.float32), np.ones(y.width, np.float32)
-        plan.add(pool_step(x, y, down if axis == 2 else across, ones))
+        plan.add(sum_step(x, y, down if axis == 2 else across))
 
 
 def _pads_channels(call: Call) -> bool:
@@ -187,12 +197,12 @@ def _shuffle(plan: Plan, layer: Layer) -> None:
     plan.add(pick_step(x, y, sources))
 
 
-def _keeps_pixels(call: Call) -> bool:
+def keeps_pixels(call: Call) -> bool:
     before, after = (*call.input_shape, 1, 1)[:4], (*call.shape, 1, 1)[:4]
     return before == after
 
 
-@rule("Identity", "Reshape", "ReshapeLike", when=_keeps_pixels)
+@rule("Identity", "Reshape", "ReshapeLike", when=keeps_pixels)
 def _rename(plan: Plan, layer: Layer) -> None:
     plan.maps[layer.head.output] = plan.source(layer.head.inputs[0])
 

@@ -54,17 +54,25 @@ def direct(
     x, starts = rows.data + group * group_inputs, rows.starts + first * unit
     count = min(blocks.pixels * unit, rows.size - first * unit)
     weights = panels.data + panel * panels.depth * panels.width
+    # After the last panel come no more weights, but the next block's inputs.
+    inputs_are_next = not blocks.by_panel and panel == panels.size - 1
+    inputs_are_next &= first * unit + 2 * count < rows.size
     for tap in range(0, rows.tap_count, blocks.taps):
         taps = min(blocks.taps, rows.tap_count - tap)
         floats = taps * rows.run * width
+        upcoming, ahead = weights + floats, floats
+        if inputs_are_next:
+            span, end = starts[2 * count] - starts[count], rows.taps[rows.tap_count - 1]
+            ahead = span * taps // rows.tap_count
+            upcoming = x + starts[count] + end + span * tap // rows.tap_count
         call(
             panels.multiply_last if is_last else panels.multiply,
             task,
             scratch,
             Rows(x, starts, count, rows.taps + tap, taps, rows.run),
             weights,
-            weights + floats,
-            floats,
+            upcoming,
+            ahead,
             Target(y.data, y.pitch, first, channel, tap, pooled, tap + taps == rows.tap_count),
             finish,
         )
@@ -126,11 +134,9 @@ def _block_pixels(panels: Panels, pixels: int, unit: int, by_panel: bool, thread
         blocks = threads if panels.size % threads and panels.size < 4 * threads else 1
         blocks *= ceil_div(pixels * panels.width * 4, CACHE * blocks)
     else:
-        cached = max(
-            int(CACHE // 16) // (panels.depth + panels.size * panels.width) // unit, 8 * tile
-        )
-        blocks = round_up(
-            max(ceil_div(pixels, cached), ceil_div(4 * threads, panels.size)), threads
-        )
+        floats_each = (panels.depth + panels.size * panels.width) * unit
+        cached = max(CACHE // 8 // floats_each, 8 * tile)
+        blocks = max(ceil_div(pixels, cached), ceil_div(4 * threads, panels.size))
+        blocks = round_up(blocks, threads)
     least = ceil_div(_TASK_WORK, panels.depth * vectors * unit)
     return round_up(max(ceil_div(pixels, blocks), least), tile)

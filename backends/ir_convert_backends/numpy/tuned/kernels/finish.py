@@ -1,7 +1,10 @@
 """What a kernel does to its results while they are in registers: bias, shortcut, activation."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ir_convert_backends.numpy.tuned.kernels.maps import Map
 from ir_convert_backends.numpy.tuned.native.tracing import (
@@ -36,6 +39,17 @@ class Finish(NamedTuple):
     addend: Floats = None
     pitch: int = 0
 
+    def from_channel(self, first: int) -> "Finish":
+        """The same for a part of the map."""
+
+        def moved(values: Floats) -> Floats:
+            return values[first:] if isinstance(values, np.ndarray) else values and values + first
+
+        activation = self.activation._replace(slopes=moved(self.activation.slopes))
+        return self._replace(
+            bias=moved(self.bias), activation=activation, addend=moved(self.addend)
+        )
+
 
 def apply_finish(
     how: Finish, values: Sequence[Variable], channels: Sequence[Any], pixels: Sequence[Any]
@@ -46,9 +60,10 @@ def apply_finish(
         for value, channel, at in zip(values, channels, pixels, strict=True):
             value.set(value + load(how.addend + at * how.pitch + channel))
 
-    with when(how.bias):
-        for value, channel in zip(values, channels, strict=True):
-            value.set(value + load(how.bias + channel))
+    if how.bias is not None:  # a kernel may have started its sums from it instead
+        with when(how.bias):
+            for value, channel in zip(values, channels, strict=True):
+                value.set(value + load(how.bias + channel))
     with when(how.shortcut == ADD_FIRST):
         add_shortcut()
     activate(how.activation, values, channels)
@@ -71,7 +86,10 @@ def finish_pixels(
 def activate(how: Activation, values: Sequence[Variable], channels: Sequence[Any]) -> None:
     with when(how.kind == CLAMP):
         for x in values:
-            x.set(clamp(x, how.low, how.high))
+            x.set(select(x < how.low, how.low, x))
+        with when(how.high < math.inf):
+            for x in values:
+                x.set(select(x > how.high, how.high, x))
     with when(how.kind == LEAKY):
         for x, channel in zip(values, channels, strict=True):
             x.set(select(x > 0, x, x * load(how.slopes + channel)))

@@ -1,8 +1,9 @@
 """Kernels that move values: into and out of channels-last order, and from map to map."""
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ir_convert_backends.numpy.tuned.kernels.maps import Map, ceil_div, pixel, split
+from ir_convert_backends.numpy.tuned.kernels.maps import Map, Window, ceil_div, pixel, split
 from ir_convert_backends.numpy.tuned.native.kernel import Kernel, call, jit
 from ir_convert_backends.numpy.tuned.native.memory import Place
 from ir_convert_backends.numpy.tuned.native.processor import LANES
@@ -146,6 +147,38 @@ def copy_step(x: Map, y: Map) -> Step:
 
 
 @Kernel
+def _interleave(
+    task: int, scratch: Floats, x: Map, y: Map, window: Window, run: int, each: int
+) -> None:
+    phases = window.stride_y * window.stride_x
+    for index in range(task * each, min((task + 1) * each, y.images * y.height)):
+        image, row = divmod(index, y.height)
+        top, down = divmod(row + window.top, window.stride_y)
+        left, across = divmod(window.left, window.stride_x)
+        for column in range(y.width):
+            source = pixel(x, image, top, left) + (down * window.stride_x + across) * run
+            target = pixel(y, image, row, column)
+            if run == 1:
+                for channel in range(y.channels):
+                    target[channel] = source[channel * phases]
+            else:
+                for channel in range(0, y.channels, run):
+                    copy(source + channel * phases, target + channel, run)
+            across += 1
+            if across == window.stride_x:
+                left, across = left + 1, 0
+
+
+def interleave_step(x: Map, y: Map, window: Window, run: int) -> Step:
+    """Spread each pixel over a block of the window's strides, and cut off its padding.
+
+    The channels of x are ordered (group, row, column, channel), with `run` channels in a group.
+    """
+    tasks, each = split(y.images * y.height, y.width * y.channels)
+    return Step(_interleave, tasks, (x, y, window, run, each))
+
+
+@Kernel
 def _pick(task: int, scratch: Floats, x: Map, y: Map, sources: Integers, each: int) -> None:
     for index in range(task * each, min((task + 1) * each, y.images * y.height * y.width)):
         source, target = x.data + index * x.pitch, y.data + index * y.pitch
@@ -153,7 +186,7 @@ def _pick(task: int, scratch: Floats, x: Map, y: Map, sources: Integers, each: i
             target[channel] = source[sources[channel]]
 
 
-def pick_step(x: Map, y: Map, sources: "np.ndarray") -> Step:
+def pick_step(x: Map, y: Map, sources: NDArray[np.int_]) -> Step:
     """Give each channel of y the channel of x that `sources` names."""
     tasks, each = split(y.pixels, y.channels)
     return Step(_pick, tasks, (x, y, sources.astype(np.int64), each))

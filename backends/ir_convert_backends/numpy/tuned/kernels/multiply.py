@@ -4,7 +4,7 @@ A panel holds the weights of up to WIDEST vectors of output channels, ordered (d
 A tile of sums, a few rows by the panel's width, stays in registers for the whole depth.
 """
 
-from functools import cache, reduce
+from functools import cache
 from typing import Any, NamedTuple
 
 from ir_convert_backends.numpy.tuned.kernels.finish import Finish, apply_finish
@@ -19,7 +19,7 @@ from ir_convert_backends.numpy.tuned.native.tracing import (
     traced,
     when,
 )
-from ir_convert_backends.numpy.tuned.native.vectors import load, maximum, prefetch, splat, store
+from ir_convert_backends.numpy.tuned.native.vectors import largest, load, prefetch, splat, store
 
 WIDEST = 4 if REGISTERS == 32 else 3
 POOL = 4
@@ -59,8 +59,8 @@ def tile_height(vectors: int) -> int:
 
 @cache
 def multiplier(vectors: int) -> Kernel:
-    """The product for panels of this width. Meanwhile it prefetches `ahead` floats at `upcoming`."""
-    tallest, width = tile_height(vectors), vectors * LANES
+    """The product for panels of this width. It also prefetches `ahead` floats at `upcoming`."""
+    tallest = tile_height(vectors)
 
     @traced
     def multiply(
@@ -80,22 +80,31 @@ def multiplier(vectors: int) -> Kernel:
         short, tall = units // tiles, units - units // tiles * tiles
         fetches = tiles * rows.tap_count * rows.run * _fetches(vectors)
         pace = (ahead + fetches - 1) // fetches
+        initial = [Variable(splat(0)) for _ in range(vectors)]
+        with when(y.is_final), when(finish.bias):
+            for column, bias in enumerate(initial):
+                bias.set(load(finish.bias + y.channel + column * LANES))
         done, fetch = Variable(0), Variable(upcoming)
         for tile in loop(0, tiles):
             kept = short + select(tile < tall, 1, 0)
-            sums = [[Variable(splat(0)) for _ in range(vectors)] for _ in range(tallest)]
+            with when(finish.shortcut * y.is_final):
+                for row in range(tallest):
+                    for at in range(0, vectors * LANES, LINE):
+                        prefetch(
+                            finish.addend + (y.pixel + done + row) * finish.pitch + y.channel + at
+                        )
+            sums = [list(map(Variable, initial)) for _ in range(tallest)]
             for height in range(1, tallest + 1):
                 with when(kept * unit == height):
                     _accumulate(sums[:height], rows, done * unit, panel, fetch, pace)
             with when(y.pooled):
-                for index in range(tallest // POOL):
-                    window = sums[index * POOL : (index + 1) * POOL]
-                    for column, total in enumerate(sums[index]):
-                        total.set(reduce(maximum, [row[column] for row in window]))
-            channels = [y.channel + at for at in range(0, width, LANES)]
-            for index, row in enumerate(sums):
-                with when(kept > index):
-                    _write(row, y, y.pixel + done + index, channels, finish)
+                windows = (sums[at : at + POOL] for at in range(0, tallest - POOL + 1, POOL))
+                maxima = [
+                    [Variable(largest(cells)) for cells in zip(*w, strict=True)] for w in windows
+                ]
+                _write(maxima, kept, y, y.pixel + done, finish)
+            with when(y.pooled == 0):
+                _write(sums, kept, y, y.pixel + done, finish)
             done.set(done + kept)
 
     return Kernel(multiply, vectors)
@@ -125,14 +134,20 @@ def _accumulate(
                     total.set(value * weight + total)
 
 
-def _write(
-    sums: list[Variable], y: Target, pixel: Any, channels: list[Any], finish: Finish
-) -> None:
-    places = [y.data + pixel * y.pitch + channel for channel in channels]
+def _write(tile: list[list[Variable]], kept: Any, y: Target, first: Any, finish: Finish) -> None:
+    """Finish a tile, and store its first `kept` rows. The rest read the first row's addends."""
+    vectors = len(tile[0])
+    sums = [total for row in tile for total in row]
+    channels = [y.channel + column * LANES for column in range(vectors)] * len(tile)
+    pixels = [
+        first + select(kept > row, row, 0) for row in range(len(tile)) for _ in range(vectors)
+    ]
     with when(y.resume):
-        for total, place in zip(sums, places, strict=True):
-            total.set(total + load(place))
+        for total, pixel, channel in zip(sums, pixels, channels, strict=True):
+            total.set(total + load(y.data + pixel * y.pitch + channel))
     with when(y.is_final):
-        apply_finish(finish, sums, channels, [pixel] * len(sums))
-    for place, total in zip(places, sums, strict=True):
-        store(place, total)
+        apply_finish(finish._replace(bias=None), sums, channels, pixels)
+    for index, row in enumerate(tile):
+        with when(kept > index):
+            for total, channel in zip(row, channels, strict=False):
+                store(y.data + (first + index) * y.pitch + channel, total)

@@ -3,6 +3,8 @@
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 from ir_convert.graph import Array
 from ir_convert.ops.spatial import LOWEST
 from ir_convert_backends.numpy.tuned.kernels.maps import Map, Window, ceil_div, pixel, split
@@ -16,11 +18,12 @@ from ir_convert_backends.numpy.tuned.native.tracing import (
     Vector,
     larger,
     loop,
+    select,
     smaller,
     traced,
     when,
 )
-from ir_convert_backends.numpy.tuned.native.vectors import load, maximum, splat, store
+from ir_convert_backends.numpy.tuned.native.vectors import largest, load, maximum, splat, store
 
 _GROUP = 4  # vectors of channels that are reduced side by side
 
@@ -34,7 +37,8 @@ def _pool(average: bool) -> Kernel:
         whole = channels // (_GROUP * LANES) * (_GROUP * LANES)
         for start, stop, vectors in ((0, whole, _GROUP), (whole, channels, 1)):
             for channel in loop(start, stop, vectors * LANES):
-                totals = [Variable(splat(0.0 if average else LOWEST)) for _ in range(vectors)]
+                initial = 0.0 if average else select(count > 0, -np.inf, LOWEST)
+                totals = [Variable(splat(initial)) for _ in range(vectors)]
                 for cell in loop(0, count):
                     for index, total in enumerate(totals):
                         value = load(at + cell * step + channel + index * LANES)
@@ -80,6 +84,39 @@ def _pool(average: bool) -> Kernel:
     return Kernel(pool, average)
 
 
+@cache
+def _small_max_pool(side: int) -> Kernel:
+    """A cell outside the map is replaced by the nearest inside, which is in the window too."""
+
+    @traced
+    def small_max_pool(
+        task: int, scratch: Floats, x: Map, window: Window, y: Map, each: int
+    ) -> None:
+        for index in loop(task * each, smaller((task + 1) * each, y.images * y.height)):
+            image = index // y.height
+            top = (index - image * y.height) * window.stride_y - window.top
+            rows = [smaller(larger(top + i, 0), x.height - 1) for i in range(side)]
+            for column in loop(0, y.width):
+                left = column * window.stride_x - window.left
+                columns = [smaller(larger(left + j, 0), x.width - 1) for j in range(side)]
+                cells = [pixel(x, image, i, j) for i in rows for j in columns]
+                target = pixel(y, 0, index, column)
+                for channel in loop(0, y.channels, LANES):
+                    store(target + channel, largest([load(cell + channel) for cell in cells]))
+
+    return Kernel(small_max_pool, side)
+
+
+def _is_small(x: Map, y: Map, window: Window) -> bool:
+    """Whether the windows are squares of 2 or 3, and all touch the map."""
+    return (
+        window.height == window.width in (2, 3)
+        and max(window.top, window.left) < window.height
+        and (y.height - 1) * window.stride_y - window.top < x.height
+        and (y.width - 1) * window.stride_x - window.left < x.width
+    )
+
+
 def _inside(start: Any, length: Any, size: Any) -> tuple[Any, Any]:
     """The first cell and the count of the part of a window that lies in the map."""
     first = larger(start, 0)
@@ -89,8 +126,17 @@ def _inside(start: Any, length: Any, size: Any) -> tuple[Any, Any]:
 def pool_step(x: Map, y: Map, window: Window, shares: tuple[Array, Array] | None = None) -> Step:
     """Each window's maximum, or else its sum times the `shares` of its row and its column."""
     bands, each = split(y.images * y.height, x.width * x.channels * window.stride_y)
+    if shares is None and _is_small(x, y, window):
+        return Step(_small_max_pool(window.height), bands, (x, window, y, each))
     slices = 1 if bands >= 8 else split(x.channels, x.pixels)[0]
     span = round_up(ceil_div(x.channels, slices), LANES * (_GROUP if slices > 1 else 1))
     slices = ceil_div(x.channels, span)
     arguments = x, window, y, *(shares or (None, None)), each, slices, span
     return Step(_pool(shares is not None), bands * slices, arguments, x.width * span)
+
+
+def sum_step(x: Map, y: Map, window: Window, factor: float = 1) -> Step:
+    """Each window's sum, times the factor."""
+    return pool_step(
+        x, y, window, (np.full(y.height, factor, np.float32), np.ones(y.width, np.float32))
+    )

@@ -4,7 +4,7 @@ The map is cut into tiles. Each tile's patch of inputs is transformed into size 
 at each position one matrix product mixes the channels; a last transform gives the tile's outputs.
 """
 
-from functools import cache, partial, reduce
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from ir_convert_backends.numpy.tuned.kernels.winograd_transforms import (
     transform_inputs,
     transform_products,
 )
-from ir_convert_backends.numpy.tuned.native.kernel import Kernel, call
+from ir_convert_backends.numpy.tuned.native.kernel import Kernel, call, jit
 from ir_convert_backends.numpy.tuned.native.memory import Buffer, Place, aligned_zeros, round_up
 from ir_convert_backends.numpy.tuned.native.processor import CACHE, LANES, LINE
 from ir_convert_backends.numpy.tuned.native.program import Step
@@ -31,7 +31,7 @@ from ir_convert_backends.numpy.tuned.native.tracing import (
     traced,
     when,
 )
-from ir_convert_backends.numpy.tuned.native.vectors import load, maximum, store
+from ir_convert_backends.numpy.tuned.native.vectors import largest, load, store
 
 
 class Tiling(NamedTuple):
@@ -122,7 +122,7 @@ def input_transform(size: int) -> Kernel:
 
 @cache
 def filter_transform(size: int, taps: int) -> Kernel:
-    """Task t transforms panel t, from (filter cell, input, channel) to (position, input, channel)."""
+    """Task t turns panel t from (filter cell, input, channel) into (position, input, channel)."""
 
     @traced
     def transform_filters(task: int, scratch: Floats, plain: Panels, out: Floats) -> None:
@@ -172,7 +172,7 @@ def output_transform(size: int, side: int, pooled: bool) -> Kernel:
                 if pooled:
                     rows = [
                         [
-                            reduce(maximum, [*rows[i][j : j + 2], *rows[i + 1][j : j + 2]])
+                            largest([*rows[i][j : j + 2], *rows[i + 1][j : j + 2]])
                             for j in range(0, side, 2)
                         ]
                         for i in range(0, side, 2)
@@ -196,6 +196,23 @@ class Schedule(NamedTuple):
     transform_inputs: int
     """The kernel for that, unless an earlier step has transformed every tile."""
     transform_outputs: int
+    kept: int
+    """The side of a tile in the output, after any pooling."""
+    streams: int
+    """Whether to prefetch the maps, which are too large for the cache, rather than the weights."""
+
+
+@jit
+def _stretch(
+    x: Map, tiles: Tiling, side: int, rows: int, top: int, first: int, count: int, part: int
+) -> tuple[Floats, int]:
+    """One piece of the memory that these tiles cover, of as many as half a tile's positions."""
+    pieces = tiles.size * tiles.size // 2 // rows
+    piece, row = divmod(part, rows)
+    strip, column = divmod(first + count * piece // pieces, tiles.across)
+    image, strip = divmod(strip, tiles.down)
+    floats = (count // pieces + 1) * side * x.pitch if piece < pieces else 0
+    return pixel(x, image, strip * side + row - top, column * side), floats
 
 
 @Kernel
@@ -214,6 +231,7 @@ def winograd(
     share, block = divmod(task, plan.blocks)
     first, positions = block * plan.tiles, tiles.size * tiles.size
     count, stride = min(plan.tiles, tiles.total - first), plan.tiles * panels.width + LINE
+    half, kept = positions // 2, plan.kept
     inputs = shared.data + first * shared.pitch
     if plan.transform_inputs:
         inputs = scratch + positions * stride
@@ -224,21 +242,23 @@ def winograd(
         width = panels.last_width if is_last else panels.width
         weights, floats = panels.data + panel * panels.depth * panels.width, x.channels * width
         for position in range(positions):
+            upcoming, ahead = weights + floats, floats
+            if plan.streams and panel == 0 and position < half:
+                upcoming, ahead = _stretch(y, tiles, kept, kept, 0, first, count, position)
+            elif plan.streams and is_last and position >= half:
+                side, size, part = tiles.side, tiles.size, position - half
+                upcoming, ahead = _stretch(
+                    x, tiles, side, size, tiles.top, first + count, count, part
+                )
+            left = inputs + position * shared.stride
             call(
                 panels.multiply_last if is_last else panels.multiply,
                 task,
                 scratch,
-                Rows(
-                    inputs + position * shared.stride,
-                    plan.starts,
-                    count,
-                    plan.starts,
-                    1,
-                    x.channels,
-                ),
+                Rows(left, plan.starts, count, plan.starts, 1, x.channels),
                 weights,
-                weights + floats,
-                floats,
+                upcoming,
+                ahead,
                 Target(scratch + position * stride, width, 0, 0, 0, 0, 0),
                 finish,
             )
@@ -257,8 +277,8 @@ def transform_step(plain: Panels, taps: int, size: int) -> tuple[Step, Panels]:
 def block_tiles(tiles: Tiling, inputs: int, outputs: int) -> int:
     """How many tiles to take at a time: few if the weights stay in cache beside them."""
     positions = tiles.size**2
-    if positions * inputs * outputs <= CACHE // 2:
-        return max(int(CACHE // 8) // (positions * (inputs + outputs)), 12)
+    if positions * inputs * outputs <= CACHE * 0.5:
+        return max(CACHE // 8 // (positions * (inputs + outputs)), 12)
     return 48
 
 
@@ -284,10 +304,7 @@ def winograd_steps(
     zeros, steps = per_channel(0, x.channels), []
     blocks = ceil_div(tiles.total, block_tiles(tiles, x.channels, y.channels))
     by_panel = divides_panels(tiles, x.channels, y.channels, threads)
-    if by_panel:
-        blocks = ceil_div(tiles.total, 128)
-    else:
-        blocks = round_up(blocks, threads)
+    blocks = ceil_div(tiles.total, 128) if by_panel else round_up(blocks, threads)
     each = ceil_div(tiles.total, blocks)
     if blocks >= 8 * threads:
         each = round_up(each, tile_height(panels.width // LANES))
@@ -307,6 +324,9 @@ def winograd_steps(
         starts=np.arange(each, dtype=np.int64) * inputs.pitch,
         transform_inputs=0 if by_panel else input_transform(size).address,
         transform_outputs=output_transform(size, tiles.side, pooled).address,
+        kept=tiles.side // shrink,
+        streams=each <= 2 * tiles.across
+        and x.pixels * x.channels + y.pixels * y.channels > 4 * CACHE,
     )
     tasks = plan.blocks * ceil_div(panels.size, plan.panels)
     return [

@@ -59,7 +59,7 @@ def on_both_axes(transform: Callable[[Line], Line], rows: Iterable[Line]) -> Ite
 
 
 def _vanishing(points: Sequence[float]) -> list[float]:
-    """The coefficients, in powers of x squared, of the polynomial that is zero at each +p and -p."""
+    """The polynomial that is zero at each +p and -p, by its coefficients in x squared."""
     return list(np.polynomial.polynomial.polyfromroots(np.square(points)))
 
 

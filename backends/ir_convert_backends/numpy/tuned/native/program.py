@@ -75,7 +75,8 @@ class Program:
         self._parts: list[Any] = []
         self._idle: list[_Workspace] = []
         for are_steps, group in groupby(stages, lambda stage: isinstance(stage, Step)):
-            self._parts += [self._encode(group)] if are_steps else group
+            run = list(group)
+            self._parts += [self._encode(run)] if are_steps else run
 
     def run(self, values: Values) -> Values:
         """Run every stage. `values` holds the inputs, and gains the other named buffers."""
@@ -91,7 +92,7 @@ class Program:
         self._idle.append(space)
         return values
 
-    def _encode(self, steps: Iterator[Any]) -> _Stretch:
+    def _encode(self, steps: Sequence[Any]) -> _Stretch:
         stretch = _Stretch(len(self._table))
         for step in steps:
             slots, now = list(step.slots()), len(self._table)

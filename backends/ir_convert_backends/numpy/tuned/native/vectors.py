@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
+from operator import or_
 from typing import Any
 
 from llvmlite import ir
@@ -16,6 +18,7 @@ from ir_convert_backends.numpy.tuned.native.tracing import (
     builder,
     call_llvm,
     code_of,
+    larger,
     select,
     spread,
     traced,
@@ -60,10 +63,17 @@ def prefetch(at: Floats) -> None:
     call_llvm("llvm.prefetch.p0", ir.VoidType(), at.code, INT32(0), INT32(2), INT32(1))
 
 
+def largest(values: Sequence[Vector]) -> Vector:
+    """The largest in each lane, or NaN if any is. For traced code."""
+    codes = [value.code for value in values]
+    pairs = zip(codes[::2], codes[1::2] + codes[-1:], strict=False)
+    spoilt = reduce(or_, (Value(builder().fcmp_unordered("uno", *pair)) for pair in pairs))
+    return select(spoilt, math.nan, reduce(larger, values))
+
+
 @traced
 def maximum(a: Vector, b: Vector) -> Vector:
-    """The larger, or NaN if either is."""
-    return select(a != a, a, select(a > b, a, b))
+    return largest([a, b])
 
 
 @traced

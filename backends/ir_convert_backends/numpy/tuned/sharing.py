@@ -1,0 +1,29 @@
+"""Let plans for different input sizes, and different sessions, share their packed weights."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+from weakref import WeakValueDictionary
+
+import numpy as np
+from xxhash import xxh3_128_digest
+
+from ir_convert.graph import Array
+
+T = TypeVar("T")
+
+
+@dataclass
+class Packed(Generic[T]):
+    """Stays shared for as long as someone holds this."""
+
+    value: T
+
+
+_ALIVE: WeakValueDictionary[Hashable, Packed[Any]] = WeakValueDictionary()
+
+
+def shared(packer: Callable[..., T], weight: Array, *settings: int) -> Packed[T]:
+    """`packer(weight, *settings)`. Folding makes new arrays for each plan, so contents decide."""
+    key = packer, xxh3_128_digest(np.ascontiguousarray(weight).data), weight.shape, settings
+    return _ALIVE.get(key) or _ALIVE.setdefault(key, Packed(packer(weight, *settings)))
