@@ -7,7 +7,6 @@ depends on irconv's reading of a net. Each net runs at a batch other than the de
 """
 
 import sys
-import tempfile
 from collections.abc import Sequence
 from math import ceil, prod, sqrt
 from pathlib import Path
@@ -18,11 +17,11 @@ import numpy as np
 from google.protobuf import text_format
 
 import ir_convert
+from agreement import survey
 from ir_convert.schema import caffe
 
 Shape = tuple[int, ...]
 BATCH = 2
-TOLERANCE = 2e-4
 
 
 class RandomNet:
@@ -330,21 +329,5 @@ def disagreement(seed: int, folder: Path) -> tuple[float, str]:
     return max((difference(ours[name], theirs[name]), name) for name in blobs)
 
 
-def main(count: int = 300, first: int = 0) -> int:
-    failed, worst = 0, 0.0
-    for seed in range(first, first + count):
-        with tempfile.TemporaryDirectory() as folder:
-            try:
-                gap, where = disagreement(seed, Path(folder))
-            except ir_convert.ModelError as fault:
-                gap, where = np.inf, str(fault)
-        worst = max(worst, gap)
-        if gap > TOLERANCE:
-            failed += 1
-            print(f"seed {seed}: {gap:.1e} at {where}")
-    print(f"{count - failed} of {count} nets agree; largest difference {worst:.1e}")
-    return bool(failed)
-
-
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    sys.exit(survey(disagreement, *map(int, sys.argv[1:])))

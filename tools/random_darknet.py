@@ -7,14 +7,13 @@ is broken in darknet's CPU code itself, as docs/darknet.md lists.
 """
 
 import sys
-import tempfile
-import warnings
 from pathlib import Path
 from random import Random
 
 import numpy as np
 
 import ir_convert
+from agreement import survey
 from ir_convert.frontends.darknet.activations import ACTIVATIONS
 from ir_convert.frontends.darknet.cfg import format_section
 from ir_convert.frontends.darknet.dialect import ALEXEYAB, DIALECTS
@@ -204,22 +203,5 @@ def disagreement(seed: int, folder: Path) -> tuple[float, str]:
     return max((float(np.nan_to_num(gap, nan=np.inf)), name) for name, gap in gaps.items())
 
 
-def main(count: int = 300, first: int = 0) -> int:
-    warnings.simplefilter("ignore", ir_convert.ModelWarning)
-    failed, worst = 0, 0.0
-    for seed in range(first, first + count):
-        with tempfile.TemporaryDirectory() as folder:
-            try:
-                gap, where = disagreement(seed, Path(folder))
-            except ir_convert.ModelError as fault:
-                gap, where = np.inf, str(fault)
-        worst = max(worst, gap)
-        if gap > 2e-4:
-            failed += 1
-            print(f"seed {seed}: {gap:.1e} at {where}")
-    print(f"{count - failed} of {count} nets agree; largest difference {worst:.1e}")
-    return bool(failed)
-
-
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    sys.exit(survey(disagreement, *map(int, sys.argv[1:])))

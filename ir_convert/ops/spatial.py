@@ -70,10 +70,12 @@ def conv(
 def _simpler_conv(x: Tensor, *weights: Any, **attrs: Any) -> Tensor | None:
     pads, strides = attrs["pads"], attrs["strides"]
     if any(pads):
-        return conv(pad_map(x, pads), *weights, **attrs | {"pads": (0,) * len(pads)})
+        attrs["pads"] = (0,) * len(pads)
+        return conv(pad_map(x, pads), *weights, **attrs)
     if max(strides) == 1 or max(attrs["dilations"]) == 1:
         return None
-    y = conv(x, *weights, **attrs | {"strides": (1,) * len(strides)})
+    attrs["strides"] = (1,) * len(strides)
+    y = conv(x, *weights, **attrs)
     for axis, stride in enumerate(strides, 2):
         y = y.slice(axis, 0, step=stride)
     return y

@@ -5,6 +5,7 @@ import pytest
 import ir_convert
 import random_caffe
 from ir_convert.backend import RuntimeMissing, find_backend
+from ir_convert.comparing import TOLERANCE
 from ir_convert.saving import choose_backend
 
 pytestmark = pytest.mark.filterwarnings("ignore::ir_convert.errors.ModelWarning")
@@ -13,7 +14,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::ir_convert.errors.ModelWarning"
 @pytest.mark.parametrize("seed", range(30))
 def test_real_caffe_agrees(real_caffe, tmp_path, seed):
     gap, blob = random_caffe.disagreement(seed, tmp_path)
-    assert gap < random_caffe.TOLERANCE, blob
+    assert gap < TOLERANCE, blob
 
 
 @pytest.mark.parametrize("target", ["onnx", "numpy", "pytorch"])
@@ -28,4 +29,4 @@ def test_backends_agree(tmp_path, seed, target):
     except RuntimeMissing as missing:
         pytest.skip(str(missing))
     for name, expected in ir_convert.Session(model, backend="plain").run(inputs).items():
-        assert random_caffe.difference(found[name], expected) < random_caffe.TOLERANCE, name
+        assert random_caffe.difference(found[name], expected) < TOLERANCE, name

@@ -7,7 +7,7 @@ def yolo_head(
     x: torch.Tensor, anchors: int, scale_xy: float = 1.0, squash: bool = True
 ) -> torch.Tensor:
     """Channels are (anchor, [x, y, w, h, objectness, classes...]). w and h stay raw."""
-    slots = x.unflatten(1, (anchors, -1))
+    slots = torch.unflatten(x, 1, (anchors, -1))
     offsets, sizes, scores = slots[:, :, :2], slots[:, :, 2:4], slots[:, :, 4:]
     if squash:
         offsets, scores = offsets.sigmoid(), scores.sigmoid()
