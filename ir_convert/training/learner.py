@@ -37,6 +37,24 @@ class Device:
         """target += factor * source."""
         target += factor * source
 
+    def descend(
+        self,
+        weights: DeviceArray,
+        momentum: DeviceArray,
+        sums: DeviceArray,
+        kept: float,
+        decay: float,
+        step: float,
+    ) -> None:
+        """momentum = kept * momentum + sums - decay * weights; then weights += step * momentum."""
+        for at in range(0, len(weights), self.block):
+            own, moving, total = (a[at : at + self.block] for a in (weights, momentum, sums))
+            moving *= kept
+            moving += total
+            if decay:
+                self.add_scaled(moving, -decay, own)
+            self.add_scaled(own, step, moving)
+
 
 class Plan(Protocol):
     """A graph of fixed size, ready to run in both directions."""

@@ -87,7 +87,7 @@ class Variables:
         shapes = {name: stored[name].shape for names in rules.values() for name in names}
         self.packing = Packing(shapes, device)
         self._runs = {
-            rule: (self.packing.spans[names[0]].start, self.packing.spans[names[-1]].stop)
+            rule: slice(self.packing.spans[names[0]].start, self.packing.spans[names[-1]].stop)
             for rule, names in rules.items()
         }
         self.weights, self.sums = self.packing.pack(stored), self.packing.pack({})
@@ -149,25 +149,26 @@ class Variables:
         self._statistics_before = None
 
     def _descend(self, rate: float, images: int, adam_step: int) -> None:
-        s, add_scaled = self.settings, self.device.add_scaled
-        for rule, span in self._blocks():
-            weights, sums = self.weights[span], self.sums[span]
-            momentum = self.moments["momentum"][span]
+        s = self.settings
+        for rule, run in self._runs.items():
             step, decay = rate * rule.learning_rate, s.decay * rule.decay * images
             if rule.adam:
-                delta, squares = sums - decay * weights, self.moments["squares"][span]
-                momentum *= s.B1
-                squares *= s.B2
-                add_scaled(momentum, 1 - s.B1, delta)
-                add_scaled(squares, 1 - s.B2, delta * delta)
-                spread = self.device.xp.sqrt(squares / (1 - s.B2**adam_step)) + s.eps
-                add_scaled(weights, step / (1 - s.B1**adam_step), momentum / spread)
+                for span in self._blocks(run):
+                    self._adam(span, step, decay, adam_step)
             else:
-                momentum *= s.momentum
-                momentum += sums
-                if decay:
-                    add_scaled(momentum, -decay, weights)
-                add_scaled(weights, step / images, momentum)
+                arrays = self.weights[run], self.moments["momentum"][run], self.sums[run]
+                self.device.descend(*arrays, s.momentum, decay, step / images)
+
+    def _adam(self, span: slice, step: float, decay: float, count: int) -> None:
+        s, add_scaled, weights = self.settings, self.device.add_scaled, self.weights[span]
+        momentum, squares = self.moments["momentum"][span], self.moments["squares"][span]
+        delta = self.sums[span] - decay * weights
+        momentum *= s.B1
+        squares *= s.B2
+        add_scaled(momentum, 1 - s.B1, delta)
+        add_scaled(squares, 1 - s.B2, delta * delta)
+        spread = self.device.xp.sqrt(squares / (1 - s.B2**count)) + s.eps
+        add_scaled(weights, step / (1 - s.B1**count), momentum / spread)
 
     def _average(self, iteration: int, is_first: bool) -> None:
         """AlexeyAB's `ema_alpha`: an average from half way on replaces the weights near the end."""
@@ -175,7 +176,8 @@ class Variables:
         start, end = s.max_batches // 2, s.max_batches - _UPDATES_AFTER_AVERAGE
         if not s.ema_alpha or not start <= iteration <= end:
             return
-        for rule, span in self._blocks():
+        spans = ((rule, span) for rule, run in self._runs.items() for span in self._blocks(run))
+        for rule, span in spans:
             weights, average = self.weights[span], self.moments["average"][span]
             if is_first or iteration == start:
                 average[:] = weights
@@ -184,10 +186,9 @@ class Variables:
             elif rule.averaged:
                 weights[:] = average
 
-    def _blocks(self) -> Iterator[tuple[Rule, slice]]:
-        for rule, (start, stop) in self._runs.items():
-            for at in range(start, stop, self.device.block):
-                yield rule, slice(at, min(at + self.device.block, stop))
+    def _blocks(self, run: slice) -> Iterator[slice]:
+        for at in range(run.start, run.stop, self.device.block):
+            yield slice(at, min(at + self.device.block, run.stop))
 
 
 def _rule(model: Graph, name: str, stop: Stop, settings: Settings) -> Rule | None:

@@ -10,7 +10,7 @@ from ir_convert.errors import located, require
 from ir_convert.graph import Array, Call, Graph, Node
 from ir_convert.passes.legalize import legalize
 from ir_convert.shapes import Shape
-from ir_convert.training.learner import Device, Learner, carriers, is_rolling
+from ir_convert.training.learner import Device, Learner, Plan, carriers, is_rolling
 from ir_convert_backends.numpy.kernels import KERNELS, bind
 from ir_convert_backends.numpy.kernels.layers import batch_statistics, rolling_batch_norm_backward
 from ir_convert_backends.numpy.kernels.table import BACKWARDS, Backward, Kernel, with_attributes
@@ -19,9 +19,13 @@ from ir_convert_backends.numpy.kernels.table import BACKWARDS, Backward, Kernel,
 def prepare(
     *, threads: int | None = None, device: str | None = None, mixed_precision: bool = False
 ) -> Learner:
+    check_options(device, mixed_precision)
+    return PlainLearner(threads)
+
+
+def check_options(device: str | None, mixed_precision: bool) -> None:
     require(device in (None, "cpu"), f"NumPy has no device {device!r}: use backend torch")
     require(not mixed_precision, "mixed precision needs backend torch")
-    return PlainLearner(threads)
 
 
 def supports(call: Call) -> bool:
@@ -83,7 +87,7 @@ class PlainLearner:
 
     def plan(
         self, graph: Graph, values: Mapping[str, Array], sums: Mapping[str, Array]
-    ) -> "PlainPlan":
+    ) -> Plan:
         return PlainPlan(self, legalize(graph, supports, "the NumPy learner"), values, sums)
 
     def limit(self) -> AbstractContextManager[object]:

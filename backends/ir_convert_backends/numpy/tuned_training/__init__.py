@@ -1,5 +1,65 @@
-"""The default learner."""
+"""The default learner: the plain kernels for a tiny step, and a compiled plan for any other.
 
-from ir_convert_backends.numpy.learner import prepare
+The choice rests on sizes alone, so that a resumed run repeats it, and with it every bit.
+"""
 
-__all__ = ["prepare"]
+from collections.abc import Mapping
+from functools import partial
+from math import prod
+
+from ir_convert.graph import Array, Graph
+from ir_convert.training.learner import Device, Learner, Plan
+from ir_convert_backends.numpy.learner import PlainLearner, check_options
+
+_LEAST_WORK = 10**7
+"""Multiply-adds of a forward pass below which the plain kernels take only milliseconds."""
+_LEAST_WEIGHTS = 1 << 18
+
+
+class TunedDevice(Device):
+    def __init__(self, threads: int | None, least: int) -> None:
+        self._threads, self._least = threads, least
+
+    def descend(
+        self, weights: Array, momentum: Array, sums: Array, kept: float, decay: float, step: float
+    ) -> None:
+        if weights.size < self._least:
+            super().descend(weights, momentum, sums, kept, decay, step)
+        else:
+            from ir_convert_backends.numpy.tuned_training.kernels import update
+
+            update.descend(weights, momentum, sums, (kept, decay, step), self._threads)
+
+
+class TunedLearner(PlainLearner):
+    def __init__(self, threads: int | None, *, always: bool) -> None:
+        super().__init__(threads)
+        self.device = TunedDevice(threads, 0 if always else _LEAST_WEIGHTS)
+        self._always = always
+
+    def plan(self, graph: Graph, values: Mapping[str, Array], sums: Mapping[str, Array]) -> Plan:
+        if not self._always and _multiply_adds(graph) < _LEAST_WORK:
+            return super().plan(graph, values, sums)
+        from ir_convert_backends.numpy.tuned_training.planner import CompiledPlan
+
+        return CompiledPlan(graph, values, sums, self._threads, self.limit)
+
+
+def prepare(
+    *,
+    threads: int | None = None,
+    device: str | None = None,
+    mixed_precision: bool = False,
+    always: bool = False,
+) -> Learner:
+    check_options(device, mixed_precision)
+    return TunedLearner(threads, always=always)
+
+
+prepare_tuned = partial(prepare, always=True)
+"""The compiled plan, however small the step."""
+
+
+def _multiply_adds(graph: Graph) -> int:
+    layers = (node for node in graph.nodes if node.op in ("Conv", "Dense"))
+    return sum(prod(node.shape) * prod(graph.shapes[node.inputs[1]][1:]) for node in layers)

@@ -1,0 +1,1 @@
+"""The compiled kernels that only training needs, each beside the function that makes its steps."""

@@ -1,0 +1,260 @@
+"""Add a convolution's weight deltas to the trainer's sums.
+
+They are a sum of outer products over *points*: pixels, or else Winograd's tiles at each position.
+The result is cut into *pieces*, a band of inputs by a panel of outputs each. Where weights are
+many, a task takes one piece over all points. Where they are few, it takes all pieces over a share
+of the points, and a second step adds the shares up. Either way the order of additions is fixed.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ir_convert.graph import Array
+from ir_convert_backends.numpy.tuned.kernels import winograd
+from ir_convert_backends.numpy.tuned.kernels.layout import transpose
+from ir_convert_backends.numpy.tuned.kernels.maps import Map, Window, ceil_div, per_channel
+from ir_convert_backends.numpy.tuned.kernels.multiply import WIDEST
+from ir_convert_backends.numpy.tuned.kernels.winograd import Spectra, Tiling
+from ir_convert_backends.numpy.tuned.native.kernel import Kernel, call
+from ir_convert_backends.numpy.tuned.native.memory import Buffer, Place, round_up
+from ir_convert_backends.numpy.tuned.native.processor import CACHE, LANES, LINE
+from ir_convert_backends.numpy.tuned.native.program import Step
+from ir_convert_backends.numpy.tuned.native.tracing import Floats
+from ir_convert_backends.numpy.tuned.native.vectors import load, store
+from ir_convert_backends.numpy.tuned_training.kernels.adjoints import (
+    delta_transform,
+    filter_delta_transform,
+)
+from ir_convert_backends.numpy.tuned_training.kernels.filters import Filters
+from ir_convert_backends.numpy.tuned_training.kernels.outer import Factors, outer_product
+
+_BAND = 48  # inputs: whole cache lines, and whole tiles of the outer product
+_BLOCK = 96  # points whose factors stay in the nearest cache
+
+
+class Pieces(NamedTuple):
+    """Each piece is held as (position, row, output)."""
+
+    size: int
+    bands: int
+    positions: int
+    stride: int
+    """Between positions."""
+    rows: int
+    band: int
+    """How many of the rows a piece has."""
+    width: int
+    lanewise: int
+    multiply: int
+    multiply_last: int
+    """The kernel for the last panel, which may be narrower."""
+
+
+class Shares(NamedTuple):
+    data: Floats
+    size: int
+    """0 if each task has a piece instead."""
+    points: int
+    block: int
+
+
+class Transforms(NamedTuple):
+    """How a share's blocks of points are transformed, unless the kernels are 0."""
+
+    x: Map
+    delta: Map
+    zeros: Floats
+    tiles: Tiling
+    transform_x: int
+    transform_delta: int
+
+
+class Ending(NamedTuple):
+    """Where a finished piece goes, and the kernels that take it there."""
+
+    sums: Filters
+    untransform: int
+    transposer: int
+
+
+@Kernel
+def _fold(task: int, scratch: Floats, pieces: Pieces, shares: Shares, ending: Ending) -> None:
+    """Add a piece to the sums."""
+    floats, sums, width = pieces.positions * pieces.stride, ending.sums, pieces.width
+    piece = shares.data + (task * floats if shares.size else 0)
+    for share in range(1, shares.size):
+        other = piece + share * pieces.size * floats
+        for at in range(0, floats, LANES):
+            store(piece + at, load(piece + at) + load(other + at))
+    panel, band = divmod(task, pieces.bands)
+    first = band * pieces.band
+    rows = min(pieces.band, pieces.rows - first)
+    if ending.untransform:
+        call(ending.untransform, 0, scratch, Spectra(piece, pieces.stride, width), rows, scratch)
+        piece, first, rows = scratch, first * sums.cells, rows * sums.cells
+    turned = scratch + rows * width
+    for lane in range(0, min(width, sums.outputs - panel * width), LANES):
+        call(ending.transposer, 0, scratch, piece + lane, width, turned, rows, rows, LANES)
+        for index in range(min(LANES, sums.outputs - panel * width - lane)):
+            source = turned + index * rows
+            target = sums.data + (panel * width + lane + index) * sums.pitch + first
+            for at in range(0, rows - LANES + 1, LANES):
+                store(target + at, load(target + at) + load(source + at))
+            for at in range(rows - rows % LANES, rows):
+                target[at] += source[at]
+
+
+@Kernel
+def _correlate(
+    task: int,
+    scratch: Floats,
+    factors: Factors,
+    transforms: Transforms,
+    pieces: Pieces,
+    shares: Shares,
+    ending: Ending,
+    fold: int,
+) -> None:
+    floats, t = pieces.positions * pieces.stride, transforms
+    start, end, own, result = 0, shares.points, (task, task + 1), scratch
+    if shares.size:
+        start, end = shares.points * task // shares.size, shares.points * (task + 1) // shares.size
+        own, result = (0, pieces.size), shares.data + task * pieces.size * floats
+    for first in range(start, end, shares.block):
+        count = min(shares.block, end - first)
+        left, points = factors.left, factors.points + first
+        right = factors.right + first * factors.pitch
+        if t.transform_x:
+            left, right = scratch, scratch + pieces.positions * factors.left_ahead
+            points = factors.points
+            room = Spectra(left, factors.left_ahead, points[1])
+            call(t.transform_x, 0, scratch, t.x, t.zeros, t.tiles, first, count, room)
+            room = Spectra(right, factors.right_ahead, factors.pitch)
+            call(t.transform_delta, 0, scratch, t.delta, t.zeros, t.tiles, first, count, room)
+        for position in range(pieces.positions):
+            for piece in range(own[0], own[1]):
+                panel, band = divmod(piece, pieces.bands)
+                column, row = panel * pieces.width, band * pieces.band
+                part = Factors(
+                    left + position * factors.left_ahead + column * pieces.lanewise,
+                    factors.rows + row,
+                    points,
+                    right + position * factors.right_ahead + column,
+                    factors.pitch,
+                    factors.left_ahead,
+                    factors.right_ahead,
+                )
+                is_last = piece >= pieces.size - pieces.bands
+                call(
+                    pieces.multiply_last if is_last else pieces.multiply,
+                    task,
+                    scratch,
+                    part,
+                    min(pieces.band, pieces.rows - row),
+                    count,
+                    result + (piece - own[0]) * floats + position * pieces.stride,
+                    pieces.width,
+                    first > start,
+                )
+    if not shares.size:
+        call(fold, task, scratch + floats, pieces, Shares(result, 0, 0, 0), ending)
+
+
+def direct_delta_steps(x: Map, delta: Map, window: Window, sums: Array, threads: int) -> list[Step]:
+    """x already has its padding. The convolution is depthwise if `sums` has fewer inputs than x."""
+    outputs, inputs, cells = sums.shape
+    channel, down, across = np.ogrid[:inputs, : window.height, : window.width]
+    rows = channel + (down * window.dilation_y * x.width + across * window.dilation_x) * x.pitch
+    image, row, column = np.ogrid[: delta.images, : delta.height, : delta.width]
+    tops = image * x.height + row * window.stride_y
+    points = np.ravel((tops * x.width + column * window.stride_x) * x.pitch).astype(np.int64)
+    band = _BAND * max(8 // cells, 1) * cells
+    pieces = _pieces(outputs, rows.size, band, 1, lanewise=inputs < x.channels)
+    shares = _shares(pieces, len(points), _BLOCK, x.channels + outputs, threads)
+    ahead = points[-1] * shares.block // len(points), shares.block * delta.pitch
+    offsets = rows.ravel().astype(np.int64)
+    factors = Factors(x.data, offsets, points, delta.data, delta.pitch, *ahead)
+    return _steps(factors, _NO_TRANSFORMS, pieces, shares, Ending(Filters.of(sums), 0, transpose))
+
+
+def winograd_delta_steps(
+    x: Map, delta: Map, window: Window, size: int, sums: Array, threads: int
+) -> list[Step]:
+    tiles = winograd.tiling(delta.images, delta.height, delta.width, window, size)
+    positions, channels, steps = size**2, x.channels + delta.channels, []
+    kernels = winograd.input_transform(size), delta_transform(size, tiles.side)
+    zeros = per_channel(0, max(x.channels, delta.channels))
+    pieces = _pieces(delta.channels, x.channels, _BAND, positions, lanewise=False)
+    block = max(CACHE // 4 // (positions * channels), 32)
+    shares = _shares(pieces, tiles.total, block, channels, threads)
+    held = shares.block if shares.size else tiles.total
+    left, right = (winograd.spectra(held, spaced(m.channels)) for m in (x, delta))
+    if shares.size:
+        transforms = Transforms(x, delta, zeros, tiles, *(kernel.address for kernel in kernels))
+    else:
+        transforms, each = _NO_TRANSFORMS, ceil_div(tiles.total, 4 * threads)
+        left, right = (s._replace(data=Place(Buffer((positions, s.stride)))) for s in (left, right))
+        for kernel, source, room in zip(kernels, (x, delta), (left, right), strict=True):
+            arguments = source, zeros, tiles, 0, each, room
+            steps.append(Step(kernel, ceil_div(tiles.total, each), arguments))
+    rows, points = (np.arange(count, dtype=np.int64) for count in (x.channels, held + 1))
+    factors = Factors(
+        left.data, rows, points * left.pitch, right.data, right.pitch, left.stride, right.stride
+    )
+    ending = Ending(Filters.of(sums), filter_delta_transform(size, window.height), transpose)
+    scratch = positions * (left.stride + right.stride) if shares.size else 0
+    return steps + _steps(factors, transforms, pieces, shares, ending, scratch)
+
+
+def spaced(channels: int) -> int:
+    """A pitch at which one channel of many pixels does not crowd into a few sets of the cache."""
+    pitch = round_up(channels, LANES)
+    return pitch if pitch % (16 * LINE) else pitch + LINE
+
+
+_NO_MAP = Map(None, 0, 0, 0, 0, 0)
+_NO_TRANSFORMS = Transforms(_NO_MAP, _NO_MAP, None, Tiling(*[0] * len(Tiling._fields)), 0, 0)
+
+
+def _pieces(outputs: int, rows: int, band: int, positions: int, *, lanewise: bool) -> Pieces:
+    total = ceil_div(outputs, LANES)
+    panels = ceil_div(total, 1 if lanewise else WIDEST)
+    vectors = ceil_div(total, panels)
+    kernels = (
+        outer_product(n, lanewise).address for n in (vectors, total - (panels - 1) * vectors)
+    )
+    band = rows if rows < 2 * band else band
+    bands, width = ceil_div(rows, band), vectors * LANES
+    stride = round_up(band * width, 2 * LINE) + LINE
+    return Pieces(panels * bands, bands, positions, stride, rows, band, width, lanewise, *kernels)
+
+
+def _shares(pieces: Pieces, points: int, block: int, channels: int, threads: int) -> Shares:
+    """Divide the points between tasks, unless copies of the result would outweigh the factors."""
+    result = pieces.size * pieces.stride
+    if pieces.size >= 2 * threads and points * channels < 2 * threads * result:
+        return Shares(None, 0, points, ceil_div(points, ceil_div(points, 2 * _BLOCK)))
+    floats = result * pieces.positions
+    count = min(threads * (4 if floats <= CACHE // 4 else 1), ceil_div(points, block))
+    each = ceil_div(points, count)
+    block = ceil_div(each, ceil_div(each, block))
+    return Shares(Place(Buffer((count, floats))), count, points, block)
+
+
+def _steps(
+    factors: Factors,
+    transforms: Transforms,
+    pieces: Pieces,
+    shares: Shares,
+    ending: Ending,
+    scratch: int = 0,
+) -> list[Step]:
+    arguments = factors, transforms, pieces, shares, ending, _fold
+    floats = pieces.positions * pieces.stride
+    if not shares.size:
+        return [Step(_correlate, pieces.size, arguments, 3 * floats)]
+    return [
+        Step(_correlate, shares.size, arguments, scratch),
+        Step(_fold, pieces.size, (pieces, shares, ending), 2 * floats),
+    ]

@@ -1,0 +1,116 @@
+"""Turn a graph of fixed size into one program, which pauses for the losses half way."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+
+from ir_convert.graph import Array, Call, Graph, Node
+from ir_convert.passes.legalize import legalize
+from ir_convert_backends.numpy import learner as plain
+from ir_convert_backends.numpy.tuned.fusion import Layer, grow
+from ir_convert_backends.numpy.tuned.native.processor import default_threads
+from ir_convert_backends.numpy.tuned.native.program import Program, Stage, Values
+from ir_convert_backends.numpy.tuned.planner import _concat_homes, _without_copies
+from ir_convert_backends.numpy.tuned_training.plan import TrainingPlan
+from ir_convert_backends.numpy.tuned_training.products import multiply
+from ir_convert_backends.numpy.tuned_training.rules import RULES, has_rule
+from ir_convert_backends.numpy.tuned_training.tail import PRODUCTS, tail_alone
+
+
+class CompiledPlan:
+    def __init__(
+        self,
+        graph: Graph,
+        values: Mapping[str, Array],
+        sums: Mapping[str, Array],
+        threads: int | None,
+        limit: Callable[[], AbstractContextManager[object]],
+    ) -> None:
+        """`limit` holds the plain kernels to the threads."""
+        graph = _without_copies(legalize(graph, _is_supported, "the NumPy learner"))
+        self._plan = TrainingPlan(graph, threads or default_threads(), values, sums)
+        self._program, self._limit = _make_program(self._plan), limit
+        self._values: Values = {}
+
+    def forward(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        plan = self._plan
+        for refresh in plan.before:
+            refresh()
+        self._values = {**plan.values, **inputs}
+        with self._limit():
+            self._program.run_half(0, self._values)
+        return {name: self._values[name] for name in plan.graph.outputs}
+
+    def backward(self, deltas: Mapping[str, Array]) -> None:
+        plan, values, self._values = self._plan, self._values, {}
+        for name, delta in deltas.items():
+            plan.receive(values, name, delta)
+        with self._limit():
+            self._program.run_half(1, values)
+        for finish in plan.after:
+            finish()
+        plan.tape.clear()
+
+
+def _pause(values: Values) -> None:
+    """Marks where the forward pass ends."""
+
+
+class _PausingProgram(Program):
+    """Its two halves share one workspace, and so one arena."""
+
+    def __init__(self, stages: Sequence[Stage], threads: int) -> None:
+        super().__init__(stages, threads)
+        middle = self._parts.index(_pause)
+        self._halves = self._parts[:middle], self._parts[middle + 1 :]
+        self._space = self._new_workspace()
+
+    def run_half(self, half: int, values: Values) -> None:
+        for part in self._halves[half]:
+            if callable(part):
+                part(values)
+            else:
+                self._launch(part, self._space, values)
+
+
+def _make_program(plan: TrainingPlan) -> _PausingProgram:
+    graph, layers = plan.graph, _find_layers(plan.graph)
+    fused = {node for layer in layers.values() for node in layer.nodes[:-1]}
+    nodes = [node for node in graph.nodes if node not in fused]
+    plan.homes, ways_back = _concat_homes(layers), {}
+    for node in nodes:
+        if layer := layers.get(node):
+            ways_back[node] = RULES.handler(layer.head)(plan, layer)
+            plan.done(layer.nodes)
+        else:
+            plan.leave_to_plain(node)
+    plan.stages.append(_pause)
+    for node in reversed(nodes):
+        if node not in layers:
+            plan.return_through_plain(node)
+        elif delta := plan.whole_delta(node.output):
+            ways_back[node](delta)
+    return _PausingProgram(plan.stages, plan.threads)
+
+
+def _is_supported(call: Call) -> bool:
+    return has_rule(call) or plain.supports(call)
+
+
+def _find_layers(graph: Graph) -> dict[Node, Layer]:
+    """The layers that get steps, each under its last node."""
+    layers: dict[Node, Layer] = {}
+    taken: set[Node] = set()
+    at_hand = set(graph.inputs)
+    for node in graph.nodes:
+        # Light work on what the plain kernels made stays with them, to save changing its layout.
+        is_light = node.op not in PRODUCTS and plain.supports(node)
+        if node in taken or not has_rule(node) or (is_light and at_hand.isdisjoint(node.inputs)):
+            continue
+        layer = Layer(node, [node])
+        if RULES.handler(node) in (multiply, tail_alone):
+            is_even = not any(size % 2 for size in node.shape[2:])
+            layer = grow(graph, node, taken, may_pool=is_even)
+        layers[layer.last] = layer
+        taken.update(layer.nodes)
+        at_hand.add(layer.last.output)
+    return {node: layers[node] for node in graph.nodes if node in layers}
