@@ -1,12 +1,12 @@
 """Fold what rescales each channel into the weights of the layer before it, for inference."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ir_convert.draft import Tensor
-from ir_convert.graph import Graph, Node
+from ir_convert.graph import Call, Graph, Node
 from ir_convert.names import UniqueNames
 from ir_convert.passes.cut import prune
 from ir_convert.passes.replay import Replay
@@ -22,7 +22,7 @@ def fold_batch_norm(graph: Graph) -> Graph:
     """
     runs = {}
     for layer in filter(_has_filters, graph.nodes):
-        if followers := list(_followers(graph, layer)):
+        if followers := list(affine_followers(graph, layer)):
             runs[followers[-1]] = layer, followers
     replay, names = Replay(graph), UniqueNames(graph.shapes)
 
@@ -31,10 +31,9 @@ def fold_batch_norm(graph: Graph) -> Graph:
             return None
         layer, followers = runs[last]
         weight = graph.parameters[layer.inputs[1]]
-        gain, bias = np.ones(layer.shape[1]), _operand(graph, layer, 2, 0)
         with np.errstate(all="ignore"), replay.draft.layer(layer.origin):
-            for factor, shift in (channel_affine(graph, node) for node in followers):
-                gain, bias = gain * factor, bias * factor + shift
+            gain, shift = composed_affine(graph, followers)
+            bias = _operand(graph, layer, 2, 0) * gain + shift
             scaled = _scale_filters(layer, weight.data, gain.astype(np.float32))
             stored = [
                 replay.draft.parameter(names.claim(f"{layer.layer}/folded_{role}"), data)
@@ -45,7 +44,7 @@ def fold_batch_norm(graph: Graph) -> Graph:
     return prune(replay.run(merge).finish())
 
 
-def is_channel_affine(node: Node) -> bool:
+def is_channel_affine(node: Call) -> bool:
     """Whether the node multiplies and shifts each channel by stored amounts."""
     if node.op == "BatchNorm":
         return node.has_stored_weights and node.attrs["statistics"] != "batch"
@@ -55,8 +54,15 @@ def is_channel_affine(node: Node) -> bool:
     return all(shape in (None, (), per_channel) for shape in node.input_shapes[1:])
 
 
+def composed_affine(graph: Graph, nodes: Iterable[Node]) -> tuple[Doubles, Doubles]:
+    """Each channel's factor and shift after a run of nodes that are `is_channel_affine`."""
+    (gain, bias), *later = (channel_affine(graph, node) for node in nodes)
+    for factor, shift in later:
+        gain, bias = gain * factor, bias * factor + shift
+    return gain, bias
+
+
 def channel_affine(graph: Graph, node: Node) -> tuple[Doubles, Doubles]:
-    """Each channel's factor and shift, for a node that `is_channel_affine`."""
     if node.op == "Scale":
         return _operand(graph, node, 1, 1), _operand(graph, node, 2, 0)
     mean, variance = _operand(graph, node, 1, 0), _operand(graph, node, 2, 1)
@@ -71,7 +77,8 @@ def _has_filters(node: Node) -> bool:
     return (dense or node.op in ("Conv", "ConvTranspose")) and node.has_stored_weights
 
 
-def _followers(graph: Graph, node: Node) -> Iterator[Node]:
+def affine_followers(graph: Graph, node: Node) -> Iterator[Node]:
+    """The run of `is_channel_affine` nodes after this one, each the sole reader of the last."""
     while (reader := graph.sole_reader(node.output)) and is_channel_affine(reader):
         yield (node := reader)
 

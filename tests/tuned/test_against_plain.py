@@ -111,7 +111,18 @@ def large_dense(case):
 
 
 def softmax(case):
-    return ops.softmax(case.input(case.pick(1, 3), case.pick(1, 10, 1000)) * 30)
+    rows = case.input(case.pick(1, 3), case.pick(1, 10, 1000))
+    return [ops.softmax(rows * 30), ops.softmax(case.input(2, 700, case.pick(2, 21)), axis=-1)]
+
+
+def selection(case):
+    scores = ops.floor(case.input(2, 3, 300) * case.pick(3, 1000))  # with many ties, or few
+    corners, sides = case.input(2, 300, 2), ops.relu(case.input(2, 300, 2) + 1)
+    boxes = ops.concat(corners, corners + sides, axis=2)
+    return [
+        ops.top_indices(scores, count=case.pick(2, 50, 300)),
+        ops.suppress(boxes, scores, overlap=case.pick(0, 0.45), threshold=case.pick(-9, 1, 1e9)),
+    ]
 
 
 def dense(case):
@@ -153,7 +164,7 @@ def pointwise(case):
     images, channels = x.shape[:2]
     statistics = case.weight(channels), case.builder.constant(np.full(channels, 2.0))
     return [
-        case.finish(ops.batch_norm(x, *statistics, case.weight(channels))),
+        case.finish(ops.scale(ops.batch_norm(x, *statistics), *statistics)),
         case.finish(case.input(images, channels, 1, 1) * x),
         case.finish(x * case.input(*x.shape)),
         case.finish(x * 3.5),
@@ -182,6 +193,7 @@ KINDS = [
     dense,
     large_dense,
     softmax,
+    selection,
     pooling,
     concats,
     moving,

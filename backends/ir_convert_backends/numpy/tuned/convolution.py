@@ -25,6 +25,7 @@ _WEIGHTS_PER_CYCLE = 1.5  # what one core draws from main memory
 _TRANSFORM_CYCLES = 4  # for each vector of each position, on the way in or out
 _UNCACHED = 1 << 22  # weights that will have to come from main memory on every run
 _WIDEST_DEPTHWISE = 32
+_MOST_SEPARATE = 4  # groups, each of which takes its own Winograd steps
 _MOST_MERGED = 32  # merging this many groups makes the weights as many times larger
 
 
@@ -146,7 +147,7 @@ def patch_size(call: Call, window: Window) -> int:
     (images, channels, height, width), groups = call.shape, call.attrs["groups"]
     inputs, outputs = call.input_shape[1] // groups, channels // groups
     steps = *call.attrs["strides"], *call.attrs["dilations"], _groups_to_merge(channels, groups)
-    if window.height != window.width or max(steps) > 1:
+    if window.height != window.width or max(steps) > 1 or groups > _MOST_SEPARATE:
         return 0
     vectors = ceil_div(outputs, LANES)
 
@@ -158,7 +159,7 @@ def patch_size(call: Call, window: Window) -> int:
             tiles, positions, transforms = images * height * width, window.height**2, 0
         arithmetic = tiles * positions * (inputs * vectors / 2 + transforms)
         waiting = positions * inputs * outputs / _WEIGHTS_PER_CYCLE
-        return max(arithmetic, waiting) + min(arithmetic, waiting) / 4
+        return float(max(arithmetic, waiting) + min(arithmetic, waiting) / 4)
 
     return min((0, *_PATCH_SIZES.get(window.height, ())), key=cycles)
 

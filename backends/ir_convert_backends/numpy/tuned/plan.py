@@ -7,7 +7,9 @@ from typing import TypeVar
 from numpy.typing import ArrayLike
 
 from ir_convert.graph import Array, Graph, Node
-from ir_convert_backends.numpy.engine import interpreter
+from ir_convert.passes.legalize import legalize
+from ir_convert_backends.numpy.engine import TARGET, interpreter
+from ir_convert_backends.numpy.kernels import KERNELS
 from ir_convert_backends.numpy.tuned.fusion import Layer, activation_of
 from ir_convert_backends.numpy.tuned.kernels.finish import ADD_FIRST, ADD_LAST, Finish
 from ir_convert_backends.numpy.tuned.kernels.layout import pad_step, reorder_step
@@ -83,6 +85,11 @@ class Plan:
             self._arrays.add(name)
         return planes
 
+    def new_array(self, name: str) -> Place:
+        """The array to write a tensor to."""
+        self._arrays.add(name)
+        return self.array(name)
+
     def finish(self, layer: Layer, bias: ArrayLike | None = None) -> Finish:
         """What is left of a layer after its head's own arithmetic."""
         biases = None if bias is None else per_channel(bias, layer.head.shape[1])
@@ -119,7 +126,7 @@ class Plan:
         )
         spent = [name for name in part.inputs if not self._is_needed(name)]
         self._arrays.update(part.outputs)
-        run = interpreter(part, self.threads)
+        run = interpreter(legalize(part, KERNELS.supports, TARGET, fold=True), self.threads)
 
         def stage(values: Values) -> None:
             values.update(run(values))

@@ -4,11 +4,12 @@ import numpy as np
 
 from ir_convert.backend import Arrays
 from ir_convert.graph import Array, Call, Graph, Node
-from ir_convert.passes.fold_batch_norm import fold_batch_norm
+from ir_convert.passes.fold_batch_norm import affine_followers, fold_batch_norm, is_channel_affine
 from ir_convert.passes.legalize import legalize
 from ir_convert.passes.replay import Replay
 from ir_convert_backends.numpy.engine import TARGET
 from ir_convert_backends.numpy.kernels import KERNELS
+from ir_convert_backends.numpy.tuned.array_rules import ARRAY_RULES, has_array_rule
 from ir_convert_backends.numpy.tuned.convolution import is_depthwise
 from ir_convert_backends.numpy.tuned.fusion import Layer, grow
 from ir_convert_backends.numpy.tuned.kernels.maps import Map, new_map
@@ -16,6 +17,8 @@ from ir_convert_backends.numpy.tuned.native.processor import LANES, default_thre
 from ir_convert_backends.numpy.tuned.native.program import Program
 from ir_convert_backends.numpy.tuned.plan import Plan
 from ir_convert_backends.numpy.tuned.rules import RULES, has_rule, keeps_pixels, parts_of
+
+_FEW_CHANNELS = 3
 
 
 class CompiledGraph:
@@ -39,17 +42,23 @@ class CompiledGraph:
 
 def simplify(graph: Graph) -> Graph:
     """The graph in ops that have a rule or a plain kernel, with all that is constant folded."""
-    return fold_batch_norm(_without_copies(legalize(graph, _is_supported, TARGET, fold=True)))
+    for _ in range(2):  # dropping a copy of a constant leaves more to fold
+        graph = without_copies(legalize(graph, _is_supported, TARGET, fold=True))
+    return fold_batch_norm(graph)
 
 
 def make_plan(graph: Graph, threads: int) -> Plan:
     layers = _find_layers(graph)
     plan, fused = Plan(graph, threads), {n for layer in layers.values() for n in layer.nodes}
-    plan.homes = _concat_homes(layers)
+    plan.homes = concat_homes(layers)
     for node in graph.nodes:
         if layer := layers.get(node):
             RULES.handler(layer.head)(plan, layer)
             plan.done(layer.nodes)
+        elif node not in fused and has_array_rule(node):
+            sources = [plan.array(name) for name in node.inputs]
+            plan.add(ARRAY_RULES.handler(node)(node, plan.new_array(node.output), *sources))
+            plan.done([node])
         elif node not in fused:
             plan.leave_to_plain(node)
     plan.run_waiting()
@@ -60,7 +69,7 @@ def _is_supported(call: Call) -> bool:
     return has_rule(call) or KERNELS.supports(call)
 
 
-def _without_copies(graph: Graph) -> Graph:
+def without_copies(graph: Graph) -> Graph:
     replay = Replay(graph)
     return replay.run(lambda n: replay.inputs(n)[0] if n.op == "Identity" else None).finish()
 
@@ -69,10 +78,13 @@ def _find_layers(graph: Graph) -> dict[Node, Layer]:
     """The layers that get steps, each under its last node, by which time its inputs are ready."""
     layers: dict[Node, Layer] = {}
     taken: set[Node] = set()
-    at_hand = set(graph.inputs)
+    # An image of a few channels would mostly be padding as a map.
+    at_hand = {name for name, shape in graph.inputs.items() if shape[1:2] > (_FEW_CHANNELS,)}
     for node in graph.nodes:
         if node not in taken and has_rule(node) and _is_worth_it(graph, node, at_hand):
-            layer = grow(graph, node, taken, may_pool=node.op == "Conv" and not is_depthwise(node))
+            *lead, last = node, *(affine_followers(graph, node) if is_channel_affine(node) else ())
+            layer = grow(graph, last, taken, may_pool=node.op == "Conv" and not is_depthwise(node))
+            layer.head, layer.nodes = node, lead + layer.nodes
             layers[layer.last] = layer
             taken.update(layer.nodes)
             at_hand.add(layer.last.output)
@@ -81,7 +93,7 @@ def _find_layers(graph: Graph) -> dict[Node, Layer]:
 
 def _is_worth_it(graph: Graph, node: Node, at_hand: set[str]) -> bool:
     """Light work on what the plain kernels made stays with them, to save changing its layout."""
-    if node.op in ("Conv", "ConvTranspose", "Dense") or not KERNELS.supports(node):
+    if node.op in ("Conv", "ConvTranspose", "Dense"):
         return True
     if node.op == "Reshape" and not keeps_pixels(node):
         return node.inputs[0] in at_hand and any(
@@ -90,7 +102,7 @@ def _is_worth_it(graph: Graph, node: Node, at_hand: set[str]) -> bool:
     return not at_hand.isdisjoint(node.inputs)
 
 
-def _concat_homes(layers: dict[Node, Layer]) -> dict[str, Map]:
+def concat_homes(layers: dict[Node, Layer]) -> dict[str, Map]:
     """Give each part of a concat its place in the whole, if whole vectors can be written there."""
     homes: dict[str, Map] = {}
     for node in reversed(layers):
@@ -101,3 +113,6 @@ def _concat_homes(layers: dict[Node, Layer]) -> dict[str, Map]:
                 if first % LANES == 0 and (end % LANES == 0 or end == whole.channels):
                     homes.setdefault(name, place)
     return homes
+
+
+_concat_homes, _without_copies = concat_homes, without_copies

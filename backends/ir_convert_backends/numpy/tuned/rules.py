@@ -7,7 +7,7 @@ import numpy as np
 
 from ir_convert.backend import OpTable
 from ir_convert.graph import Call, Node
-from ir_convert.passes.fold_batch_norm import channel_affine, is_channel_affine
+from ir_convert.passes.fold_batch_norm import composed_affine, is_channel_affine
 from ir_convert.shapes import is_free
 from ir_convert.windows import window_cells
 from ir_convert_backends.numpy.tuned import convolution
@@ -15,14 +15,9 @@ from ir_convert_backends.numpy.tuned.fusion import ACTIVATIONS, Layer, is_activa
 from ir_convert_backends.numpy.tuned.kernels.finish import SIGMOID, Activation, Finish
 from ir_convert_backends.numpy.tuned.kernels.layout import copy_step, pick_step, reorder_step
 from ir_convert_backends.numpy.tuned.kernels.maps import Map, Window, new_map, per_channel
-from ir_convert_backends.numpy.tuned.kernels.pointwise import (
-    Gains,
-    Squash,
-    lrn_step,
-    scale_step,
-    softmax_step,
-)
+from ir_convert_backends.numpy.tuned.kernels.pointwise import Gains, Squash, lrn_step, scale_step
 from ir_convert_backends.numpy.tuned.kernels.pooling import pool_step, sum_step
+from ir_convert_backends.numpy.tuned.kernels.selection import softmax_step
 from ir_convert_backends.numpy.tuned.plan import Plan
 
 RULES = OpTable[Callable[[Plan, Layer], None]]()
@@ -64,7 +59,7 @@ def _finish(plan: Plan, layer: Layer) -> None:
 @rule("BatchNorm", "Scale", when=is_channel_affine)
 def _affine(plan: Plan, layer: Layer) -> None:
     with np.errstate(all="ignore"):
-        factor, shift = channel_affine(plan.graph, layer.head)
+        factor, shift = composed_affine(plan.graph, filter(is_channel_affine, layer.nodes))
         gains, finish = Gains(per_channel(factor, len(factor))), plan.finish(layer, shift)
     plan.add(scale_step(*_ends(plan, layer), gains, finish))
 
@@ -125,7 +120,8 @@ def _pool(plan: Plan, layer: Layer) -> None:
     if node.op == "AvgPool":
         with np.errstate(divide="ignore"):
             cells = window_cells(node.input_shape[2:], **node.attrs)
-            shares = 1 / np.array(cells[0], np.float32), 1 / np.array(cells[1], np.float32)
+            rows, columns = (np.reciprocal(np.array(axis, np.float32)) for axis in cells)
+            shares = rows, columns
     window = Window(*node.attrs["kernel"], *node.attrs["strides"], *node.attrs["pads"][:2])
     plan.add(pool_step(*_ends(plan, layer), window, shares))
 

@@ -18,14 +18,7 @@ from ir_convert_backends.numpy.tuned.native.tracing import (
     traced,
     when,
 )
-from ir_convert_backends.numpy.tuned.native.vectors import (
-    clamp,
-    exp,
-    load,
-    sqrt,
-    store,
-    store_first,
-)
+from ir_convert_backends.numpy.tuned.native.vectors import load, sqrt, store, store_first
 
 
 class Gains(NamedTuple):
@@ -112,21 +105,3 @@ def lrn_step(x: Map, y: Map, size: int, alpha: float, bias: float) -> Step:
     tasks, each = split(x.pixels, x.channels)
     scratch = _BATCH * round_up(x.channels + size + LANES, LANES)
     return Step(_normalize, tasks, (x, y, size, alpha / size, bias, each), scratch)
-
-
-@Kernel
-def _softmax(task: int, scratch: Floats, x: Map, y: Map) -> None:
-    source, target = x.data + task * x.pitch, y.data + task * y.pitch
-    top, total = source[0], 0.0
-    for channel in range(x.channels):
-        top = max(top, source[channel])
-    for channel in range(0, x.channels, LANES):
-        store(target + channel, exp(clamp(load(source + channel) - top, -88.0, 0.0)))
-    for channel in range(x.channels):
-        total += target[channel]
-    for channel in range(0, x.channels, LANES):
-        store(target + channel, load(target + channel) / total)
-
-
-def softmax_step(x: Map, y: Map) -> Step:
-    return Step(_softmax, x.pixels, (x, y))

@@ -123,7 +123,7 @@ class Program:
         for buffer, entries in stretch.named.items():
             if buffer.name not in values:
                 values[buffer.name] = np.empty(buffer.shape, np.float32)
-            array = np.require(values[buffer.name], np.float32, "CA")
+            array = np.require(values[buffer.name], np.float32, ("C", "A"))
             if array.shape != buffer.shape:
                 raise ValueError(f"{buffer.name} has shape {array.shape}, not {buffer.shape}")
             base = array.ctypes.data

@@ -1,0 +1,136 @@
+"""The end of a detector: softmax over short rows, the best scores, and non-maximum suppression."""
+
+import numpy as np
+
+from ir_convert_backends.numpy.tuned.kernels.maps import Map, split
+from ir_convert_backends.numpy.tuned.native.kernel import Kernel, call, jit
+from ir_convert_backends.numpy.tuned.native.memory import Place
+from ir_convert_backends.numpy.tuned.native.processor import LANES
+from ir_convert_backends.numpy.tuned.native.program import Step
+from ir_convert_backends.numpy.tuned.native.tracing import Floats
+from ir_convert_backends.numpy.tuned.native.vectors import clamp, exp, load, store
+
+
+@Kernel
+def _softmax(task: int, scratch: Floats, x: Map, y: Map, each: int) -> None:
+    count, size = min(each, x.images - task * each), x.channels
+    for row in range(count):
+        source = x.data + (task * each + row) * x.pitch
+        top = source[0]
+        for at in range(size):
+            top = source[at] if source[at] > top else top
+        for at in range(size):
+            scratch[row * size + at] = source[at] - top
+    for at in range(0, count * size, LANES):
+        store(scratch + at, exp(clamp(load(scratch + at), -88.0, 0.0)))
+    for row in range(count):
+        target, total = y.data + (task * each + row) * y.pitch, 0.0
+        for at in range(size):
+            total += scratch[row * size + at]
+        for at in range(size):
+            target[at] = scratch[row * size + at] * (1 / total)
+
+
+def softmax_step(x: Map, y: Map) -> Step:
+    """Over the channels of one-pixel images, touching nothing past the last."""
+    tasks, each = split(x.images, x.channels)
+    return Step(_softmax, tasks, (x, y, each), each * x.channels)
+
+
+@jit
+def _is_after(values: Floats, a: float, b: float) -> bool:
+    """Whether index a ranks behind index b: by value, NaN last, and then by index."""
+    first, second = values[int(a)], values[int(b)]
+    if first < second or first > second:
+        return bool(first < second)
+    return a > b if np.isnan(first) == np.isnan(second) else bool(np.isnan(first))
+
+
+@jit
+def _sink(values: Floats, heap: Floats, size: int, at: int, index: float) -> None:
+    """Put an index at or below a place in a heap whose root ranks last."""
+    while 2 * at + 1 < size:
+        child = 2 * at + 1
+        if child + 1 < size and _is_after(values, heap[child + 1], heap[child]):
+            child += 1
+        if not _is_after(values, heap[child], index):
+            break
+        heap[at], at = heap[child], child
+    heap[at] = index
+
+
+@Kernel
+def _rank(task: int, scratch: Floats, x: Floats, size: int, y: Floats, count: int) -> None:
+    values, heap = x + task * size, y + task * count
+    for at in range(count - 1, -1, -1):
+        _sink(values, heap, count, at, np.float32(at))
+    for index in range(count, size):
+        if _is_after(values, heap[0], np.float32(index)):
+            _sink(values, heap, count, 0, np.float32(index))
+    for end in range(count - 1, 0, -1):
+        displaced, heap[end] = heap[end], heap[0]
+        _sink(values, heap, end, 0, displaced)
+
+
+LONGEST_RANKING = 1 << 24
+"""Past this, a float32 cannot hold every index."""
+
+
+def rank_step(x: Place, rows: int, size: int, y: Place, count: int) -> Step:
+    """The indices of each row's `count` largest values, best first."""
+    return Step(_rank, rows, (x, size, y, count))
+
+
+@Kernel
+def _suppress(
+    task: int,
+    scratch: Floats,
+    boxes: Floats,
+    scores: Floats,
+    kept: Floats,
+    classes: int,
+    count: int,
+    overlap: float,
+    threshold: float,
+    ranker: int,
+) -> None:
+    boxes, scores, kept = (
+        boxes + task // classes * count * 4,
+        scores + task * count,
+        kept + task * count,
+    )
+    passing, found, zero = 0, 0, np.float32(0)
+    for index in range(count):
+        kept[index] = 0
+        passing += scores[index] > threshold
+    if passing:
+        call(ranker, 0, scratch, scores, count, scratch, passing)
+    lefts, tops, rights, bottoms = (
+        scratch + count,
+        scratch + 2 * count,
+        scratch + 3 * count,
+        scratch + 4 * count,
+    )
+    for rank in range(passing):
+        box = boxes + int(scratch[rank]) * 4
+        left, top, right, bottom = box[0], box[1], box[2], box[3]
+        area, clashes = (right - left) * (bottom - top), 0
+        for other in range(found):
+            width = np.minimum(rights[other], right) - np.maximum(lefts[other], left)
+            height = np.minimum(bottoms[other], bottom) - np.maximum(tops[other], top)
+            shared = np.maximum(width, zero) * np.maximum(height, zero)
+            union = (rights[other] - lefts[other]) * (bottoms[other] - tops[other]) + area - shared
+            clashes += shared / union > overlap
+        if not clashes:
+            kept[int(scratch[rank])] = 1
+            lefts[found], tops[found], rights[found], bottoms[found] = left, top, right, bottom
+            found += 1
+
+
+def suppress_step(
+    boxes: Place, scores: Place, kept: Place, overlap: float, threshold: float
+) -> Step:
+    """Suppression by plain intersection over union, for an `overlap` of 0 or more."""
+    images, classes, count = scores.buffer.shape
+    arguments = boxes, scores, kept, classes, count, overlap, threshold, _rank
+    return Step(_suppress, images * classes, arguments, 5 * count)
