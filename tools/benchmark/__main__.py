@@ -12,6 +12,7 @@ from . import processes
 from .inference import TITLES, time_model
 from .models import SYNTAX, Model, find_model
 from .report import draw_chart, inference_table, table
+from .training import time_step, training_table
 
 EXISTING = click.Path(exists=True, resolve_path=True, path_type=Path)
 threads_option: Callable[[Any], Any] = click.option("--threads", default=2, show_default=True)
@@ -61,6 +62,23 @@ def inference(
     click.echo(inference_table(results))
     if chart:
         draw_chart(results, chart)
+
+
+@main.command(epilog=SYNTAX)
+@click.argument("models", nargs=-1, required=True)
+@click.option("--libdarknet", type=EXISTING, help="pjreddie's darknet, as a shared library.")
+@click.option("--seconds", default=2.0, show_default=True, help="For each model and runtime.")
+@threads_option
+def training(models: list[str], libdarknet: Path | None, seconds: float, threads: int) -> None:
+    """The median time of one training step of each model, and the peak memory."""
+    results = {}
+    for text in models:
+        with TemporaryDirectory() as folder:
+            model = find_model(text, Path(folder))
+            results[model.label] = time_step(model, threads, seconds, libdarknet)
+        if missing := {"irconv", "pytorch", "channels_last"} - results[model.label].keys():
+            raise click.ClickException(f"{' and '.join(sorted(missing))} could not train {text}")
+    click.echo(training_table(results))
 
 
 @main.command(epilog=SYNTAX)

@@ -1,14 +1,17 @@
 """Time one model in several runtimes, taking turns so that drift in the machine hits all alike."""
 
 import json
+import math
 import os
+import re
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 from ir_convert import ModelError
 
@@ -32,6 +35,18 @@ def environment(threads: int) -> dict[str, str]:
     return kept | {"OMP_NUM_THREADS": str(threads)}
 
 
+class Timing(NamedTuple):
+    milliseconds: float
+    """The median of a run."""
+    peak: float
+    """The most memory that the process held, in megabytes."""
+
+
+def runs_in_darknet(model: Model) -> bool:
+    """pjreddie's build would read AlexeyAB's cfgs as other networks, without a word."""
+    return model.is_darknet and model.graph.metadata["darknet"]["dialect"] == "pjreddie"
+
+
 def _files(model: Model, runtime: str, libdarknet: Path | None) -> list[Path]:
     """What the runtime reads the model from, or nothing if it cannot."""
     match runtime:
@@ -40,9 +55,7 @@ def _files(model: Model, runtime: str, libdarknet: Path | None) -> list[Path]:
         case "pytorch":
             return [model.pytorch]
         case "darknet":
-            # pjreddie's build would read AlexeyAB's cfgs as other networks, without a word.
-            fits = model.is_darknet and model.graph.metadata["darknet"]["dialect"] == "pjreddie"
-            return [*model.sized_files, libdarknet] if fits and libdarknet else []
+            return [*model.sized_files, libdarknet] if libdarknet and runs_in_darknet(model) else []
     return model.sized_files
 
 
@@ -54,20 +67,28 @@ def time_model(
     libdarknet: Path | None,
 ) -> dict[str, float]:
     """The median milliseconds of a run, in each runtime that can run the model."""
+    script, commands = Path(__file__).with_name("worker.py"), {}
+    for runtime, python in interpreters.items():
+        try:
+            if files := _files(model, runtime, libdarknet):
+                shape = json.dumps(model.shape)
+                commands[runtime] = [python, script, runtime, str(threads), shape, *files]
+        except ModelError as fault:
+            print(f"{model.name}: no export for {runtime}: {fault}", file=sys.stderr)
+    timings = take_turns(model, commands, threads, seconds)
+    return {runtime: timing.milliseconds for runtime, timing in timings.items()}
+
+
+def take_turns(
+    model: Model, commands: Mapping[str, Sequence[str | Path]], threads: int, seconds: float
+) -> dict[str, Timing]:
+    """Start a worker for each runtime, and time those that do not fail."""
     workers, times = {}, dict[str, list[float]]()
     with ExitStack() as stack:
-        for runtime, python in interpreters.items():
-            try:
-                files = _files(model, runtime, libdarknet)
-            except ModelError as fault:
-                print(f"{model.name}: no export for {runtime}: {fault}", file=sys.stderr)
-                continue
-            if not files:
-                continue
+        for runtime, command in commands.items():
             log = model.folder / f"{runtime}.log"
-            script = Path(__file__).with_name("worker.py")
             worker = subprocess.Popen(
-                [python, script, runtime, str(threads), json.dumps(model.shape), *files],
+                command,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=stack.enter_context(log.open("w")),
@@ -83,7 +104,17 @@ def time_model(
             for runtime, worker in workers.items():
                 time.sleep(_SETTLE)
                 times.setdefault(runtime, []).extend(_ask(worker, seconds / _ROUNDS))
-    return {runtime: median(values) * 1000 for runtime, values in times.items()}
+        return {
+            runtime: Timing(median(times[runtime]) * 1000, _peak(worker.pid))
+            for runtime, worker in workers.items()
+        }
+
+
+def _peak(process: int) -> float:
+    """Only Linux tells."""
+    status = Path(f"/proc/{process}/status")
+    found = re.search(r"VmHWM:\s*(\d+)", status.read_text()) if status.exists() else None
+    return int(found[1]) * 1024 / 1e6 if found else math.nan
 
 
 def _ask(worker: "subprocess.Popen[bytes]", seconds: float) -> list[float]:

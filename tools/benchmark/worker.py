@@ -94,15 +94,15 @@ def timed(run: Run, seconds: float, least: int = 1) -> list[float]:
     return times
 
 
-def main(runtime: str, threads: str, shape: str, *files: str) -> None:
+def serve(runtimes: dict[str, Any], runtime: str, threads: str, shape: str, *files: str) -> None:
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # some runtimes chatter on standard output
     x = np.random.default_rng(0).random(json.loads(shape), np.float32)
-    run = globals()[runtime](list(files), x, int(threads))
+    run = runtimes[runtime](list(files), x, int(threads))
     timed(run, 0, least=1 if runtime == "darknet" else 3)
     for line in sys.stdin:
         print(json.dumps(timed(run, float(line))), file=replies, flush=True)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    serve(globals(), *sys.argv[1:])

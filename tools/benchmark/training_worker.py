@@ -1,0 +1,84 @@
+"""`worker.py` for a training step: `training_worker.py RUNTIME THREADS SHAPE TRUTH FILE...`.
+
+A step is the forward pass, the loss, the backward pass, and an update with momentum and decay.
+"""
+
+import ctypes
+import os
+import runpy
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from worker import Run, serve
+
+_RATE = 1e-7  # so that no number of steps on one mini-batch makes the weights diverge
+
+
+def irconv(files: list[str], x: Any, threads: int) -> Run:
+    import ir_convert
+
+    truth, model = np.load(files[0]), ir_convert.load(*files[1:])
+    settings = {"batch": len(x), "subdivisions": 1, "learning_rate": _RATE}
+    return partial(ir_convert.Trainer(model, threads=threads, **settings).step, x, truth)
+
+
+def pytorch(files: list[str], x: Any, threads: int, layout: str = "contiguous_format") -> Run:
+    """It has none of darknet's losses, and gets a sum of squares, which costs less."""
+    import torch
+
+    torch.set_num_threads(threads)
+    net = runpy.run_path(files[1])["load"]().train().to(memory_format=getattr(torch, layout))
+    tensor = torch.from_numpy(x).to(memory_format=getattr(torch, layout))
+    optimizer = torch.optim.SGD(net.parameters(), _RATE, 0.9, weight_decay=5e-4, fused=True)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        results = net(tensor)
+        sum(
+            y.square().mean() for y in (results if isinstance(results, tuple) else [results])
+        ).backward()
+        optimizer.step()
+
+    return step
+
+
+channels_last = partial(pytorch, layout="channels_last")
+
+
+def darknet(files: list[str], x: Any, threads: int) -> Run:
+    class Matrix(ctypes.Structure):
+        _fields_ = [("rows", ctypes.c_int), ("columns", ctypes.c_int), ("data", ctypes.c_void_p)]
+
+    class Data(ctypes.Structure):
+        _fields_ = [
+            ("size", ctypes.c_int * 2),
+            ("x", Matrix),
+            ("y", Matrix),
+            ("_", ctypes.c_byte * 24),
+        ]
+
+    library, truth = ctypes.CDLL(files[1]), np.load(files[0]).astype(np.float32)
+    library.load_network.restype = ctypes.c_void_p
+    cfg, weights = map(os.fsencode, [*files[2:], ""][:2])
+    net = ctypes.c_void_p(library.load_network(cfg, weights, 0))
+    if truth.ndim == 3:
+        truth = np.pad(truth, [(0, 0), (0, _boxes(files[2]) - truth.shape[1]), (0, 0)])
+    rows = [np.array([row.ctypes.data for row in array]) for array in (x, truth)]
+    matrices = (
+        Matrix(len(a), a[0].size, r.ctypes.data) for a, r in zip((x, truth), rows, strict=True)
+    )
+    data = Data((0, 0), *matrices)
+    data.kept = x, truth, rows
+    return partial(library.train_network, net, data)
+
+
+def _boxes(cfg: str) -> int:
+    """How many boxes darknet's truth has room for, unless the cfg sets `max`."""
+    return 90 if "[yolo]" in Path(cfg).read_text("utf-8") else 30
+
+
+if __name__ == "__main__":
+    serve(globals(), *sys.argv[1:])
