@@ -89,10 +89,13 @@ def grouped_convolution(case):
 
 
 def depthwise_convolution(case):
-    x, (width, stride, gap) = case.map(least=5), case.pick((3, 1, 1), (3, 2, 1), (2, 3, 2))
-    attrs = {"strides": (case.pick(1, 2), stride), "dilations": (case.pick(1, 2), gap)}
-    channels, kernel = x.shape[1], (case.pick(1, 3), width)
-    return case.finish(case.conv(x, channels, kernel, channels, pads=case.ints(0, 5, 4), **attrs))
+    kernel, strides, dilations = case.pick(
+        ((3, 3), (1, 1), (1, 1)), ((3, 3), (2, 2), (1, 1)), ((2, 4), (3, 1), (2, 3))
+    )
+    x, attrs = case.map(least=10), {"strides": strides, "dilations": dilations}
+    return case.finish(
+        case.conv(x, x.shape[1], kernel, x.shape[1], pads=case.ints(0, 5, 4), **attrs)
+    )
 
 
 def transposed_convolution(case):
@@ -168,6 +171,7 @@ def pointwise(case):
         case.finish(case.input(images, channels, 1, 1) * x),
         case.finish(x * case.input(*x.shape)),
         case.finish(x * 3.5),
+        ops.l2_normalize(x, epsilon=0.1),
         ops.lrn(x, size=case.pick(2, 5), alpha=0.7, bias=2),
     ]
 

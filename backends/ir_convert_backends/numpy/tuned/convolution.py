@@ -1,6 +1,7 @@
 """Choose each convolution's algorithm, by an estimate of the cycles that each would take."""
 
 from dataclasses import dataclass
+from math import prod
 
 import numpy as np
 
@@ -19,12 +20,12 @@ from ir_convert_backends.numpy.tuned.native.processor import LANES
 from ir_convert_backends.numpy.tuned.native.program import Program
 from ir_convert_backends.numpy.tuned.plan import Plan
 
-_PATCH_SIZES = {3: (4, 6), 5: (6,)}
+_PATCH_SIZES = {3: (4, 5, 6), 5: (6,)}
 """For each filter size, the Winograd patches whose rounding errors stay near float32's own."""
 _WEIGHTS_PER_CYCLE = 1.5  # what one core draws from main memory
 _TRANSFORM_CYCLES = 4  # for each vector of each position, on the way in or out
 _UNCACHED = 1 << 22  # weights that will have to come from main memory on every run
-_WIDEST_DEPTHWISE = 32
+_LARGEST_DEPTHWISE = 81  # cells, each of which is unrolled
 _MOST_SEPARATE = 4  # groups, each of which takes its own Winograd steps
 _MOST_MERGED = 32  # merging this many groups makes the weights as many times larger
 
@@ -49,7 +50,7 @@ def can_convolve(call: Call) -> bool:
     if len(call.shape) != 4 or not call.has_stored_weights:
         return False
     if is_depthwise(call):
-        return (call.input_shapes[1] or ())[3] <= _WIDEST_DEPTHWISE
+        return prod((call.input_shapes[1] or ())[2:]) <= _LARGEST_DEPTHWISE
     return _groups_to_merge(call.shape[1], call.attrs["groups"]) <= _MOST_MERGED
 
 
@@ -61,7 +62,7 @@ def convolve(plan: Plan, layer: Layer) -> None:
     job = _Convolution(source, weight, groups, window, attrs["pads"], y, finish, layer.pooled)
     if is_depthwise(node):
         plan.add(depthwise_step(plan.source(source), y, pack_filters(weight), window, finish))
-    elif size := patch_size(node, window):
+    elif size := patch_size(node, window, layer.pooled):
         _by_winograd(plan, job, size)
     else:
         _directly(plan, job)
@@ -142,7 +143,7 @@ def _transformed(weight: Array, width: int, size: int) -> Panels:
     return panels
 
 
-def patch_size(call: Call, window: Window) -> int:
+def patch_size(call: Call, window: Window, pooled: bool) -> int:
     """The size of Winograd patch that should be fastest, or 0 for the direct product."""
     (images, channels, height, width), groups = call.shape, call.attrs["groups"]
     inputs, outputs = call.input_shape[1] // groups, channels // groups
@@ -161,7 +162,9 @@ def patch_size(call: Call, window: Window) -> int:
         waiting = positions * inputs * outputs / _WEIGHTS_PER_CYCLE
         return float(max(arithmetic, waiting) + min(arithmetic, waiting) / 4)
 
-    return min((0, *_PATCH_SIZES.get(window.height, ())), key=cycles)
+    sizes = _PATCH_SIZES.get(window.height, ())
+    # Pooling needs tiles with even sides.
+    return min((0, *(size for size in sizes if not (pooled and size % 2))), key=cycles)
 
 
 def _groups_to_merge(outputs: int, groups: int) -> int:

@@ -42,9 +42,7 @@ class CompiledGraph:
 
 def simplify(graph: Graph) -> Graph:
     """The graph in ops that have a rule or a plain kernel, with all that is constant folded."""
-    for _ in range(2):  # dropping a copy of a constant leaves more to fold
-        graph = without_copies(legalize(graph, _is_supported, TARGET, fold=True))
-    return fold_batch_norm(graph)
+    return fold_batch_norm(without_copies(legalize(graph, _is_supported, TARGET, fold=True)))
 
 
 def make_plan(graph: Graph, threads: int) -> Plan:

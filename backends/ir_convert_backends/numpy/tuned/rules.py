@@ -15,9 +15,16 @@ from ir_convert_backends.numpy.tuned.fusion import ACTIVATIONS, Layer, is_activa
 from ir_convert_backends.numpy.tuned.kernels.finish import SIGMOID, Activation, Finish
 from ir_convert_backends.numpy.tuned.kernels.layout import copy_step, pick_step, reorder_step
 from ir_convert_backends.numpy.tuned.kernels.maps import Map, Window, new_map, per_channel
-from ir_convert_backends.numpy.tuned.kernels.pointwise import Gains, Squash, lrn_step, scale_step
+from ir_convert_backends.numpy.tuned.kernels.pointwise import (
+    Gains,
+    Squash,
+    l2_step,
+    lrn_step,
+    scale_step,
+)
 from ir_convert_backends.numpy.tuned.kernels.pooling import pool_step, sum_step
 from ir_convert_backends.numpy.tuned.kernels.selection import softmax_step
+from ir_convert_backends.numpy.tuned.native.processor import LANES
 from ir_convert_backends.numpy.tuned.plan import Plan
 
 RULES = OpTable[Callable[[Plan, Layer], None]]()
@@ -107,6 +114,11 @@ def _is_usual_lrn(call: Call) -> bool:
 def _lrn(plan: Plan, layer: Layer) -> None:
     attrs = layer.head.attrs
     plan.add(lrn_step(*_ends(plan, layer), attrs["size"], attrs["alpha"], attrs["bias"]))
+
+
+@rule("L2Normalize", when=lambda call: call.attrs["axes"] == (1,) and call.shape[1] % LANES == 0)
+def _l2_normalize(plan: Plan, layer: Layer) -> None:
+    plan.add(l2_step(*_ends(plan, layer), layer.head.attrs["epsilon"]))
 
 
 @rule("Softmax", when=lambda call: _axis(call) == 1 and prod(call.shape[2:]) == 1)

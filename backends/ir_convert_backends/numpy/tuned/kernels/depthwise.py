@@ -1,21 +1,22 @@
 """Convolution with one filter for each channel."""
 
 from functools import cache
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from ir_convert.graph import Array
+from ir_convert.windows import Ints
 from ir_convert_backends.numpy.tuned.kernels.finish import Finish, finish_pixels
 from ir_convert_backends.numpy.tuned.kernels.maps import Map, Window, ceil_div, pixel, split
 from ir_convert_backends.numpy.tuned.native.kernel import Kernel
 from ir_convert_backends.numpy.tuned.native.memory import aligned_zeros
-from ir_convert_backends.numpy.tuned.native.processor import LANES
+from ir_convert_backends.numpy.tuned.native.processor import LANES, REGISTERS
 from ir_convert_backends.numpy.tuned.native.program import Step
 from ir_convert_backends.numpy.tuned.native.tracing import (
     Floats,
     Variable,
-    larger,
     loop,
     smaller,
     traced,
@@ -23,23 +24,39 @@ from ir_convert_backends.numpy.tuned.native.tracing import (
 )
 from ir_convert_backends.numpy.tuned.native.vectors import load, splat
 
-_STRIP = 7  # outputs of one row that are summed at once, so that each input is loaded once
+_ROWS = 2  # of outputs that are summed at once
+
+
+def _users(outputs: int, taps: int, stride: int, dilation: int) -> list[tuple[int, list[Ints]]]:
+    """Along one axis, each input that these outputs read, with every (output, tap) that does."""
+    users: dict[int, list[Ints]] = {}
+    for output, tap in np.ndindex(outputs, taps):
+        users.setdefault(output * stride + tap * dilation, []).append((output, tap))
+    return sorted(users.items())
 
 
 @cache
-def _depthwise(taps: int, stride: int, dilation: int) -> Kernel:
-    """The kernel for filters of this geometry along a row. Their height is free."""
-    users: dict[int, list[tuple[int, int]]] = {}  # for each input column: (output, tap)
-    for output, tap in np.ndindex(_STRIP, taps):
-        users.setdefault(output * stride + tap * dilation, []).append((output, tap))
+def _depthwise(shape: Window) -> Kernel:
+    """The kernel for windows of this size, stride and dilation."""
+    columns = 7 if REGISTERS == 32 and shape.stride_x == 1 else 4
+    down = _users(_ROWS, shape.height, shape.stride_y, shape.dilation_y)
+    across = _users(columns, shape.width, shape.stride_x, shape.dilation_x)
 
-    def add_row(sums: list[Variable], x: Map, at: Floats, left: Any, filters: Floats) -> None:
-        weights = [load(filters + tap * LANES) for tap in range(taps)]
-        for column in sorted(users):
-            with when((left + column >= 0) & (left + column < x.width)):
-                value = load(at + column * x.pitch)
-                for output, tap in users[column]:
-                    sums[output].set(value * weights[tap] + sums[output])
+    def block(x: Map, corner: Floats, top: Any, left: Any, filters: Floats) -> list[list[Variable]]:
+        """The sums of a block of outputs, for which each input is loaded once."""
+        sums = [[Variable(splat(0)) for _ in range(columns)] for _ in range(_ROWS)]
+        for row, outputs in down:
+            with when((top + row >= 0) & (top + row < x.height)):
+                weights = {
+                    (i, j): load(filters + (i * shape.width + j) * LANES)
+                    for (_, i), j in product(outputs, range(shape.width))
+                }
+                for column, places in across:
+                    with when((left + column >= 0) & (left + column < x.width)):
+                        value = load(corner + (row * x.width + column) * x.pitch)
+                        for (line, i), (place, j) in product(outputs, places):
+                            sums[line][place].set(value * weights[i, j] + sums[line][place])
+        return sums
 
     @traced
     def depthwise(
@@ -52,24 +69,22 @@ def _depthwise(taps: int, stride: int, dilation: int) -> Kernel:
         finish: Finish,
         each: int,
     ) -> None:
-        for index in loop(task * each, smaller((task + 1) * each, y.images * y.height)):
-            image = index // y.height
-            top = (index - image * y.height) * window.stride_y - window.top
-            first = (larger(0 - top, 0) + window.dilation_y - 1) // window.dilation_y
-            end = (larger(x.height - top, 0) + window.dilation_y - 1) // window.dilation_y
-            for column in loop(0, y.width, _STRIP):
-                left = column * stride - window.left
+        bands = (y.height + _ROWS - 1) // _ROWS
+        for band in loop(task * each, smaller((task + 1) * each, y.images * bands)):
+            image = band // bands
+            row = (band - image * bands) * _ROWS
+            top = row * shape.stride_y - window.top
+            for column in loop(0, y.width, columns):
+                left = column * shape.stride_x - window.left
                 for channel in loop(0, y.channels, LANES):
-                    sums = [Variable(splat(0)) for _ in range(_STRIP)]
-                    for row in loop(first, smaller(end, window.height)):
-                        at = pixel(x, image, top + row * window.dilation_y, left) + channel
-                        own = filters + (channel * window.height + row * LANES) * taps
-                        add_row(sums, x, at, left, own)
-                    finish_pixels(
-                        sums, y, index * y.width + column, y.width - column, channel, finish
-                    )
+                    own = filters + channel * shape.height * shape.width
+                    sums = block(x, pixel(x, image, top, left) + channel, top, left, own)
+                    for index, line in enumerate(sums):
+                        with when(row + index < y.height):
+                            first = (image * y.height + row + index) * y.width + column
+                            finish_pixels(line, y, first, y.width - column, channel, finish)
 
-    return Kernel(depthwise, taps, stride, dilation)
+    return Kernel(depthwise, *shape)
 
 
 def pack_filters(weight: Array) -> Array:
@@ -83,6 +98,6 @@ def pack_filters(weight: Array) -> Array:
 
 
 def depthwise_step(x: Map, y: Map, filters: Array, window: Window, finish: Finish) -> Step:
-    tasks, each = split(y.images * y.height, y.width * y.channels)
-    kernel = _depthwise(window.width, window.stride_x, window.dilation_x)
+    tasks, each = split(y.images * ceil_div(y.height, _ROWS), _ROWS * y.width * y.channels)
+    kernel = _depthwise(window._replace(top=0, left=0))
     return Step(kernel, tasks, (x, filters, window, y, finish, each))

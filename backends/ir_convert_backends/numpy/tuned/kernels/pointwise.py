@@ -18,7 +18,7 @@ from ir_convert_backends.numpy.tuned.native.tracing import (
     traced,
     when,
 )
-from ir_convert_backends.numpy.tuned.native.vectors import load, sqrt, store, store_first
+from ir_convert_backends.numpy.tuned.native.vectors import load, splat, sqrt, store, store_first
 
 
 class Gains(NamedTuple):
@@ -105,3 +105,23 @@ def lrn_step(x: Map, y: Map, size: int, alpha: float, bias: float) -> Step:
     tasks, each = split(x.pixels, x.channels)
     scratch = _BATCH * round_up(x.channels + size + LANES, LANES)
     return Step(_normalize, tasks, (x, y, size, alpha / size, bias, each), scratch)
+
+
+@Kernel
+def _unit_length(task: int, scratch: Floats, x: Map, y: Map, epsilon: float, each: int) -> None:
+    for index in range(task * each, min((task + 1) * each, x.images * x.height * x.width)):
+        source, squares, total = x.data + index * x.pitch, splat(0), epsilon
+        for channel in range(0, x.channels, LANES):
+            squares += load(source + channel) * load(source + channel)
+        store(scratch, squares)
+        for lane in range(LANES):
+            total += scratch[lane]
+        factor = 1 / sqrt(splat(total))
+        for channel in range(0, x.channels, LANES):
+            store(y.data + index * y.pitch + channel, load(source + channel) * factor)
+
+
+def l2_step(x: Map, y: Map, epsilon: float) -> Step:
+    """Scale each pixel to length 1. Its channels must fill whole vectors."""
+    tasks, each = split(x.pixels, x.channels)
+    return Step(_unit_length, tasks, (x, y, epsilon, each), LANES)
