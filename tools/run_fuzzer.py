@@ -33,12 +33,15 @@ def fuzz(campaign: Campaign, seconds: float, first: int) -> Counter[str]:
     """Print the first seed for each place at which something other than ModelError arises."""
     outcomes, places, end = Counter[str](), set(), time.process_time() + seconds
     signal.signal(signal.SIGPROF, interrupt)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     for seed in count(first):
         if time.process_time() > end:
             break
         signal.setitimer(signal.ITIMER_PROF, SLOWEST_SECONDS)
         try:
             outcomes["models" if campaign.accepts(seed) else "refusals"] += 1
+        except KeyboardInterrupt:
+            break
         except (Exception, TooSlow) as fault:
             outcomes["findings"] += 1
             frames = traceback.extract_tb(fault.__traceback__)
@@ -65,7 +68,8 @@ def main() -> int:
         campaign.reader.read(*campaign.write(options.first, options.keep))
         return 0
     outcomes = fuzz(campaign, options.seconds, options.first)
-    print(f"{options.reader}: {outcomes.total():,} inputs: {dict(outcomes)}")
+    spent = f"{time.process_time():.0f} s"
+    print(f"{options.reader}: {outcomes.total():,} inputs in {spent}: {dict(outcomes)}")
     return bool(outcomes["findings"])
 
 

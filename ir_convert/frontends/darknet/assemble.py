@@ -49,7 +49,7 @@ def _input_shape(net: Network, section: Section) -> Shape:
         form = "N,C,H,W" if len(sizes) == 3 else "N,K"
         require(len(asked) == len(sizes) + 1, f"the input is {form}, not {describe(asked)}")
         return (Free(asked[0]), *asked[1:])
-    require(min(sizes) > 0, "it needs channels, height and width, or else inputs")
+    require(min(sizes) > 0, "it needs channels, height and width, or else inputs, in lower case")
     return (Free(1), *sizes)
 
 

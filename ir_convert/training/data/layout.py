@@ -63,6 +63,8 @@ class Layout:
         value, place = self.settings[key]
         found = [path for root in self._roots() if _exists(path := root / _portable(value))]
         require(found, f"{place}: {key}={printable(value[:200])} does not exist")
+        is_root = found[0].resolve() == Path(found[0].resolve().anchor)
+        require(not is_root, f"{place}: {key}={printable(value[:200])} names the whole disk")
         if other := next((path for path in found if not path.samefile(found[0])), None):
             warn(f"{place}: using {found[0]}, as darknet would from this folder, not {other}")
         return found[0]
