@@ -4,7 +4,7 @@ import json
 
 import click
 
-from ir_convert.diagnostics.text import table
+from ir_convert.text import table
 from ir_convert.training.evaluate import Evaluation
 
 

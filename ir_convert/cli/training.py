@@ -42,7 +42,7 @@ class Job:
     learning_rate: float | None
     seed: int | None
     dialect: str | None
-    save_every: int
+    save_every: int | None
     cache: int
     workers: int | None
     threads: int | None

@@ -22,7 +22,9 @@ from ir_convert.training.report import Log, Row, chart
 from ir_convert.training.results import Results, write_text
 from ir_convert.training.trainer import Trainer
 
+_BATCHES_BETWEEN_SAVES = 100
 _SECONDS_BETWEEN_SAVES = 600
+_TIME_FOR_SAVING = 0.01
 _SECONDS_BETWEEN_LINES = 30
 _SECONDS_TO_END_A_BATCH = 3
 
@@ -86,13 +88,15 @@ class Run:
         darknet = {**model.metadata["darknet"], "net": net}
         return replace(model, metadata={**model.metadata, "darknet": darknet})
 
-    def train(self, stop: Stop, *, save_every: int = 100, workers: int | None = None) -> bool:
+    def train(
+        self, stop: Stop, *, save_every: int | None = None, workers: int | None = None
+    ) -> bool:
         """Returns whether the schedule was finished. Either way the run has been saved."""
         trainer = self._trainer
         try:
             self._feed(stop, save_every, workers or loader_threads())
         except Diverged as fault:
-            self._draw()
+            self._report()
             kept = "No checkpoint had been written yet"
             if self._saved_batch is not None:
                 kept = f"{self._results.checkpoint} holds batch {self._saved_batch:,}, for --resume"
@@ -103,12 +107,12 @@ class Run:
             self._results.write_model("final", self.model, self._names)
         return finished
 
-    def _feed(self, stop: Stop, save_every: int, workers: int) -> None:
+    def _feed(self, stop: Stop, save_every: int | None, workers: int) -> None:
         trainer, settings = self._trainer, self._trainer.settings
         updates = range(trainer.iteration, settings.max_batches)
         positions = (x * settings.subdivisions + place for x in updates for place in trainer.share)
         loaded = ahead(self._batches, islice(positions, self._steps, None), workers)
-        saved_at = updated_at = time.monotonic()
+        saved_at = updated_at = affordable_at = time.monotonic()
         with closing(loaded), closing(_Progress(updates, silent=not self._log)) as progress:
             for images, truth in loaded:
                 trainer.step(images, truth)
@@ -128,20 +132,24 @@ class Run:
                 updated_at = now
                 if trainer.group.any(bool(stop.signal)) or trainer.iteration == updates.stop:
                     return
-                if not trainer.iteration % save_every or now > saved_at + _SECONDS_BETWEEN_SAVES:
+                is_turn = not trainer.iteration % (save_every or _BATCHES_BETWEEN_SAVES)
+                is_due = is_turn and (save_every or now > affordable_at)
+                if is_due or now > saved_at + _SECONDS_BETWEEN_SAVES:
                     self._save()
                     saved_at = time.monotonic()
+                    affordable_at = now + (saved_at - now) / _TIME_FOR_SAVING
 
     def _save(self) -> None:
         extra = {"steps": self._steps, "dataset": self._fingerprint}
+        self._report()  # first, so that the log is never behind the checkpoint
         self._trainer.save_checkpoint(self._results.checkpoint, extra)
         self._saved_batch = self._trainer.iteration
         if self._log:
             self._results.write_model("last", self.model, self._names)
-            self._draw()
 
-    def _draw(self) -> None:
+    def _report(self) -> None:
         if self._log:
+            self._log.flush()
             results, batches = self._results, self._trainer.settings.max_batches
             write_text(results.chart, chart(self._log.rows, batches, results.name))
 

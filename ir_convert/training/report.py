@@ -26,7 +26,7 @@ class Row(NamedTuple):
 
 
 class Log:
-    """The rows so far. Each reaches the file at once, for whoever follows it."""
+    """The rows so far. The file is about a second behind at most, for whoever follows it."""
 
     def __init__(self, path: Path, keep_until: int | None = None) -> None:
         """Start afresh, or from an earlier log, less the rows after the batch `keep_until`."""
@@ -34,6 +34,7 @@ class Log:
         self.rows = _read(path, keep_until) if keep_until is not None and path.exists() else []
         with staged(path) as stand_in, stand_in.open("w", newline="", encoding="ascii") as file:
             csv.writer(file).writerows([Row._fields, *self.rows])
+        self._written = len(self.rows)
 
     def add(self, batch: int, images: int, loss: float, rate: float, duration: float) -> Row:
         last = self.rows[-1] if self.rows else Row(0, 0, loss, loss, 0, 0)
@@ -41,9 +42,14 @@ class Log:
         # Rounded here, so that a resumed run, which reads them back, goes on with the same.
         loss, average, rate = (float(f"{x:.6g}") for x in (loss, average, rate))
         self.rows.append(Row(batch, images, loss, average, rate, round(last.seconds + duration, 4)))
-        with os_faults(self.path), self.path.open("a", newline="", encoding="ascii") as file:
-            csv.writer(file).writerow(self.rows[-1])
+        if not self._written or self.rows[-1].seconds > self.rows[self._written - 1].seconds + 1:
+            self.flush()
         return self.rows[-1]
+
+    def flush(self) -> None:
+        with os_faults(self.path), self.path.open("a", newline="", encoding="ascii") as file:
+            csv.writer(file).writerows(self.rows[self._written :])
+        self._written = len(self.rows)
 
 
 def _read(path: Path, until: int) -> list[Row]:

@@ -33,9 +33,7 @@ _COUNT = click.IntRange(min=1)
 @click.option(
     "--save-every",
     type=_COUNT,
-    default=100,
-    show_default=True,
-    help="Batches between checkpoints. One is also due every ten minutes.",
+    help="Batches between checkpoints.  [default: 100, or more if saving would slow the run]",
 )
 @click.option(
     "--cache",
