@@ -111,6 +111,3 @@ def concat_homes(layers: dict[Node, Layer]) -> dict[str, Map]:
                 if first % LANES == 0 and (end % LANES == 0 or end == whole.channels):
                     homes.setdefault(name, place)
     return homes
-
-
-_concat_homes, _without_copies = concat_homes, without_copies

@@ -1,5 +1,6 @@
 """Convolution as one matrix product, whose rows are read straight from the map."""
 
+from math import gcd
 from typing import NamedTuple
 
 import numpy as np
@@ -131,7 +132,7 @@ def _block_pixels(panels: Panels, pixels: int, unit: int, by_panel: bool, thread
     vectors = panels.width // LANES
     tile = tile_height(vectors) // unit
     if by_panel:
-        blocks = threads if panels.size % threads and panels.size < 4 * threads else 1
+        blocks = threads // gcd(threads, panels.size)
         blocks *= ceil_div(pixels * panels.width * 4, CACHE * blocks)
     else:
         floats_each = (panels.depth + panels.size * panels.width) * unit
@@ -139,4 +140,8 @@ def _block_pixels(panels: Panels, pixels: int, unit: int, by_panel: bool, thread
         blocks = max(ceil_div(pixels, cached), ceil_div(4 * threads, panels.size))
         blocks = round_up(blocks, threads)
     least = ceil_div(_TASK_WORK, panels.depth * vectors * unit)
-    return round_up(max(ceil_div(pixels, blocks), least), tile)
+    if least * blocks > pixels:
+        blocks = max(pixels // least // threads * threads, min(pixels // least, threads), 1)
+    each = ceil_div(pixels, blocks)
+    # A few blocks had better be equal; many had better be whole tiles.
+    return each if blocks <= 4 * threads else round_up(each, tile)

@@ -33,6 +33,8 @@ from ir_convert_backends.numpy.tuned.native.tracing import (
 )
 from ir_convert_backends.numpy.tuned.native.vectors import largest, load, store
 
+_MOST_TILES = 128  # whose products for one panel stay in cache
+
 
 class Tiling(NamedTuple):
     size: int
@@ -277,7 +279,7 @@ def transform_step(plain: Panels, taps: int, size: int) -> tuple[Step, Panels]:
 def block_tiles(tiles: Tiling, inputs: int, outputs: int) -> int:
     """How many tiles to take at a time: few if the weights stay in cache beside them."""
     positions = tiles.size**2
-    if positions * inputs * outputs <= CACHE * 0.5:
+    if positions * inputs * outputs <= CACHE // 2:
         return max(CACHE // 8 // (positions * (inputs + outputs)), 12)
     return 48
 
@@ -304,7 +306,10 @@ def winograd_steps(
     zeros, steps = per_channel(0, x.channels), []
     blocks = ceil_div(tiles.total, block_tiles(tiles, x.channels, y.channels))
     by_panel = divides_panels(tiles, x.channels, y.channels, threads)
-    blocks = ceil_div(tiles.total, 128) if by_panel else round_up(blocks, threads)
+    if by_panel:
+        blocks = max(ceil_div(tiles.total, _MOST_TILES), threads // panels.size)
+    else:
+        blocks = round_up(blocks, threads)
     each = ceil_div(tiles.total, blocks)
     if blocks >= 8 * threads:
         each = round_up(each, tile_height(panels.width // LANES))
@@ -317,6 +322,7 @@ def winograd_steps(
         steps.append(Step(input_transform(size), ceil_div(tiles.total, count), arguments))
     else:
         scratch += positions * inputs.stride
+    is_large = x.pixels * x.channels + y.pixels * y.channels > 4 * CACHE
     plan = Schedule(
         tiles=each,
         blocks=ceil_div(tiles.total, each),
@@ -325,8 +331,7 @@ def winograd_steps(
         transform_inputs=0 if by_panel else input_transform(size).address,
         transform_outputs=output_transform(size, tiles.side, pooled).address,
         kept=tiles.side // shrink,
-        streams=each <= 2 * tiles.across
-        and x.pixels * x.channels + y.pixels * y.channels > 4 * CACHE,
+        streams=each <= 2 * tiles.across and is_large,
     )
     tasks = plan.blocks * ceil_div(panels.size, plan.panels)
     return [
