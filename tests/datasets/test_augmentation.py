@@ -149,6 +149,11 @@ def test_each_of_a_classifiers_keys_has_an_effect(key, colours, cfg):
     assert any(abs(changed(n)[0] - plain(n)[0]).max() > 0.02 for n in range(20))
 
 
+def test_a_classifier_is_zoomed_only_if_its_cfg_speaks_of_cropping(cfg):
+    recipes = (read_recipe(ir_convert.load(cfg(keys))) for keys in ("", "min_crop=16"))
+    assert [recipe.max_ratio for recipe in recipes] == [1, 2]
+
+
 def test_blur_and_noise_degrade_a_detectors_images(blocks, cfg):
     def roughness(net):
         images, _ = batches(blocks, cfg(f"width=128 height=128 flip=0 {net}", "jitter=0"))(0)

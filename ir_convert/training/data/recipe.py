@@ -176,11 +176,13 @@ def _for_classifier(net: Section, settings: dict[str, Any]) -> ClassifierRecipe:
         crop = _within(net, f"{end}_crop", default, 1, 1e6)
         return _within(net, f"{end}_ratio", crop / width, 1e-6, 1e6) * width / side
 
+    # darknet would also zoom in by up to 2 for a cfg that never mentions cropping.
+    zoom = 2 if net.values.keys() & {"min_crop", "min_ratio"} else 1
     return ClassifierRecipe(
         **settings,
         random=net.flag("random"),
         min_ratio=ratio("min", width),
-        max_ratio=ratio("max", 2 * width),
+        max_ratio=ratio("max", zoom * width),
         angle=_within(net, "angle", 0, -360, 360),
         aspect=_factor(net, "aspect"),
         label_smooth_eps=_within(net, "label_smooth_eps", 0, 0, 1),
