@@ -1,11 +1,14 @@
 """Which tensors hang on the input's values, and which of those on a choice among them."""
 
+from weakref import WeakKeyDictionary
+
 from ir_convert.graph import Graph
 from ir_convert.opdef import OPS
 from ir_convert.passes.legalize import legalize
 from ir_convert.passes.resize import pin
 
 _CHOOSING = {"Compress", "Floor", "RoiPool", "Suppress", "TopIndices"}
+_KNOWN = WeakKeyDictionary[Graph, tuple[set[str], set[str]]]()
 
 
 def in_core_ops(model: Graph) -> Graph:
@@ -17,6 +20,12 @@ def dependence(model: Graph) -> tuple[set[str], set[str]]:
 
     A tensor may jump if it lies after a threshold or a ranking.
     """
+    if model not in _KNOWN:
+        _KNOWN[model] = _trace(model)
+    return _KNOWN[model]
+
+
+def _trace(model: Graph) -> tuple[set[str], set[str]]:
     # Within an activation's decomposition, a comparison only joins pieces that meet.
     thresholds = {node.output for node in model.nodes if node.op == "Greater"}
     varying, chosen = set(model.inputs), set[str]()
