@@ -125,7 +125,8 @@ class Chain:
 
     def reorg(self, c: int, h: int, w: int):
         if c % 4:
-            return None
+            keys = {"flatten": 1, "reverse": self.random.randint(0, 1)}
+            return None if self.is_alexeyab else ("reorg", keys, (c, h, w))
         if h % 2 or w % 2:
             return "reorg", {"stride": 2, "reverse": 1}, (c // 4, h * 2, w * 2)
         return "reorg", {"stride": 2}, (c * 4, h // 2, w // 2)

@@ -52,7 +52,13 @@ def upsample(net: Network, section: Section) -> Tensor:
 def reorg(net: Network, section: Section) -> Tensor:
     x, block = net.image(), section.integer("stride", 1, least=1)
     if section.flag("flatten"):
-        raise section.fault("flatten", "is not implemented")
+        if block > 1 or section.flag("extra"):
+            raise section.fault("flatten", "is implemented only with stride=1 and no extra")
+        n, channels = x.shape[:2]
+        matrix = (
+            x.reshape(n, -1, channels) if section.flag("reverse") else x.reshape(n, channels, -1)
+        )
+        return ops.reshape_like(matrix.transpose(0, 2, 1), x)
     if extra := section.integer("extra", 0, least=0):
         return ops.pad(flat(x), pads=(0, 0, 0, extra))
     if section.flag("reverse"):
