@@ -37,6 +37,12 @@ class Device:
         """target += factor * source."""
         target += factor * source
 
+    def clear(self, flat: DeviceArray) -> None:
+        flat[:] = 0
+
+    def total(self, flat: DeviceArray) -> float:
+        return float(flat.sum())
+
     def descend(
         self,
         weights: DeviceArray,
@@ -46,7 +52,10 @@ class Device:
         decay: float,
         step: float,
     ) -> None:
-        """momentum = kept * momentum + sums - decay * weights; then weights += step * momentum."""
+        """momentum = kept * momentum + sums - decay * weights; then weights += step * momentum.
+
+        The arrays are flat, and their memory goes on to the end of a cache line.
+        """
         for at in range(0, len(weights), self.block):
             own, moving, total = (a[at : at + self.block] for a in (weights, momentum, sums))
             moving *= kept

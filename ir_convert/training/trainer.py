@@ -295,7 +295,8 @@ class Trainer:
         variables.join_ranks(later_steps=self.settings.subdivisions - self.share.stop)
         totals = self.group.gather(progress.steps, progress.images, progress.loss)
         steps, images, loss = map(sum, zip(*totals, strict=True))
-        if not math.isfinite(float(variables.sums.sum() + variables.statistics.sum())):
+        total = variables.device.total
+        if not math.isfinite(total(variables.sums) + total(variables.statistics)):
             fault = parameter_fault(graph, variables.snapshot(), "value")
             fault = fault or parameter_fault(graph, self.gradients, "gradient")
             self._diverge(graph, inputs, fault or f"the gradients overflow; {ADVICE}")

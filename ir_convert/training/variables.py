@@ -119,7 +119,7 @@ class Variables:
 
     def begin_batch(self) -> None:
         self._statistics_before = self.statistics * 1
-        self.sums[:] = 0
+        self.device.clear(self.sums)
         if self._group.rank:
             self.statistics[:] = 0  # so that they end as this rank's contribution alone
 

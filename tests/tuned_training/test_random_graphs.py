@@ -134,6 +134,15 @@ def dense(case):
     return case.activate(ops.dense(x, case.weight(outputs, x.shape[1]), case.weight(outputs)))
 
 
+def large_dense(case):
+    x = case.input(case.pick(1, 5, 17, 40), 7)
+    x = ops.dense(x, case.weight(case.pick(544, 4160), 7))
+    weights = (case.weight(case.pick(500, 517), x.shape[1]) for _ in range(2))
+    return [
+        ops.leaky_relu(ops.dense(x, weight, case.weight(weight.shape[0]))) for weight in weights
+    ]
+
+
 def pooling(case):
     x, rounding = ops.relu(case.map(least=4)), case.pick("floor", "ceil")  # relu makes ties
     return [
@@ -145,8 +154,9 @@ def pooling(case):
 
 def pooled_ties(case):
     x = ops.upsample(case.map(), factors=(2, 2))
-    x = ops.scale(x, case.weight(x.shape[1]), case.weight(x.shape[1]))
-    return ops.max_pool(ops.leaky_relu(x), kernel=(2, 2), strides=(2, 2))
+    x = x + case.input(*x.shape).maximum(0)  # about half of each square stays equal
+    y = ops.leaky_relu(ops.scale(x, case.weight(x.shape[1]), case.weight(x.shape[1])))
+    return [ops.max_pool(each, kernel=(2, 2), strides=(2, 2)) for each in (x, y)]
 
 
 def concats(case):
@@ -222,6 +232,7 @@ def drawn(draw, seed):
         grouped_convolution,
         depthwise_convolution,
         dense,
+        large_dense,
         pooling,
         pooled_ties,
         concats,

@@ -1,7 +1,6 @@
 """Turn a graph of fixed size into one program, which pauses for the losses half way."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Mapping, Sequence
 
 from ir_convert.graph import Array, Call, Graph, Node
 from ir_convert.passes.legalize import legalize
@@ -9,46 +8,12 @@ from ir_convert_backends.numpy import learner as plain
 from ir_convert_backends.numpy.tuned.fusion import Layer, grow
 from ir_convert_backends.numpy.tuned.native.processor import default_threads
 from ir_convert_backends.numpy.tuned.native.program import Program, Stage, Values
-from ir_convert_backends.numpy.tuned.planner import _concat_homes, _without_copies
+from ir_convert_backends.numpy.tuned.planner import concat_homes, without_copies
+from ir_convert_backends.numpy.tuned_training import TunedLearner
 from ir_convert_backends.numpy.tuned_training.plan import TrainingPlan
 from ir_convert_backends.numpy.tuned_training.products import multiply
 from ir_convert_backends.numpy.tuned_training.rules import RULES, has_rule
-from ir_convert_backends.numpy.tuned_training.tail import PRODUCTS, tail_alone
-
-
-class CompiledPlan:
-    def __init__(
-        self,
-        graph: Graph,
-        values: Mapping[str, Array],
-        sums: Mapping[str, Array],
-        threads: int | None,
-        limit: Callable[[], AbstractContextManager[object]],
-    ) -> None:
-        """`limit` holds the plain kernels to the threads."""
-        graph = _without_copies(legalize(graph, _is_supported, "the NumPy learner"))
-        self._plan = TrainingPlan(graph, threads or default_threads(), values, sums)
-        self._program, self._limit = _make_program(self._plan), limit
-        self._values: Values = {}
-
-    def forward(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        plan = self._plan
-        for refresh in plan.before:
-            refresh()
-        self._values = {**plan.values, **inputs}
-        with self._limit():
-            self._program.run_half(0, self._values)
-        return {name: self._values[name] for name in plan.graph.outputs}
-
-    def backward(self, deltas: Mapping[str, Array]) -> None:
-        plan, values, self._values = self._plan, self._values, {}
-        for name, delta in deltas.items():
-            plan.receive(values, name, delta)
-        with self._limit():
-            self._program.run_half(1, values)
-        for finish in plan.after:
-            finish()
-        plan.tape.clear()
+from ir_convert_backends.numpy.tuned_training.tail import ACTIVATIONS, PRODUCTS, tail_alone
 
 
 def _pause(values: Values) -> None:
@@ -62,21 +27,61 @@ class _PausingProgram(Program):
         super().__init__(stages, threads)
         middle = self._parts.index(_pause)
         self._halves = self._parts[:middle], self._parts[middle + 1 :]
-        self._space = self._new_workspace()
 
     def run_half(self, half: int, values: Values) -> None:
+        if not self._idle:
+            self._idle.append(self._new_workspace())
         for part in self._halves[half]:
             if callable(part):
                 part(values)
             else:
-                self._launch(part, self._space, values)
+                self._launch(part, self._idle[0], values)
+
+    def release(self) -> None:
+        self._idle.clear()
+
+
+class CompiledPlan:
+    def __init__(
+        self,
+        learner: TunedLearner,
+        graph: Graph,
+        values: Mapping[str, Array],
+        sums: Mapping[str, Array],
+    ) -> None:
+        graph = without_copies(legalize(graph, _is_supported, "the NumPy learner"))
+        self._plan = TrainingPlan(graph, learner.threads or default_threads(), values, sums)
+        self._learner, self._program = learner, _make_program(self._plan)
+        self._values: Values = {}
+
+    def forward(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        plan = self._plan
+        for other in self._learner.compiled:  # so that changing sizes does not add up arenas
+            if other is not self and not other._values:
+                other._program.release()
+        for refresh in plan.before:
+            refresh()
+        self._values = {**plan.values, **inputs}
+        with self._learner.limit():
+            self._program.run_half(0, self._values)
+        return {name: self._values[name] for name in plan.graph.outputs}
+
+    def backward(self, deltas: Mapping[str, Array]) -> None:
+        plan, values, self._values = self._plan, self._values, {}
+        for name, delta in deltas.items():
+            plan.receive(values, name, delta)
+        with self._learner.limit():
+            self._program.run_half(1, values)
+        for finish in plan.after:
+            finish()
+        plan.tape.clear()
 
 
 def _make_program(plan: TrainingPlan) -> _PausingProgram:
     graph, layers = plan.graph, _find_layers(plan.graph)
     fused = {node for layer in layers.values() for node in layer.nodes[:-1]}
     nodes = [node for node in graph.nodes if node not in fused]
-    plan.homes, ways_back = _concat_homes(layers), {}
+    plan.homes, ways_back = concat_homes(layers), {}
     for node in nodes:
         if layer := layers.get(node):
             ways_back[node] = RULES.handler(layer.head)(plan, layer)
@@ -100,6 +105,7 @@ def _find_layers(graph: Graph) -> dict[Node, Layer]:
     """The layers that get steps, each under its last node."""
     layers: dict[Node, Layer] = {}
     taken: set[Node] = set()
+    barred = {node for node in graph.nodes if node.op not in (*ACTIVATIONS, "Add", "MaxPool")}
     at_hand = set(graph.inputs)
     for node in graph.nodes:
         # Light work on what the plain kernels made stays with them, to save changing its layout.
@@ -109,8 +115,9 @@ def _find_layers(graph: Graph) -> dict[Node, Layer]:
         layer = Layer(node, [node])
         if RULES.handler(node) in (multiply, tail_alone):
             is_even = not any(size % 2 for size in node.shape[2:])
-            layer = grow(graph, node, taken, may_pool=is_even)
+            layer = grow(graph, node, barred, may_pool=is_even)
         layers[layer.last] = layer
         taken.update(layer.nodes)
+        barred.update(layer.nodes)
         at_hand.add(layer.last.output)
     return {node: layers[node] for node in graph.nodes if node in layers}

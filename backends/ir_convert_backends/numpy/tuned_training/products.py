@@ -1,12 +1,11 @@
 """Convolutions and dense layers, three times over: the result, the input's delta, the weights'."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from math import gcd
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ir_convert.graph import Array, Call
 from ir_convert.windows import dilated
@@ -19,9 +18,12 @@ from ir_convert_backends.numpy.tuned.kernels.finish import ADD_FIRST, CLAMP, LEA
 from ir_convert_backends.numpy.tuned.kernels.layout import pad_step
 from ir_convert_backends.numpy.tuned.kernels.maps import Map, Window, ceil_div, new_map, per_channel
 from ir_convert_backends.numpy.tuned.kernels.panels import panel_width
+from ir_convert_backends.numpy.tuned.kernels.pointwise import Gains, scale_step
 from ir_convert_backends.numpy.tuned.native.memory import round_up
 from ir_convert_backends.numpy.tuned.native.processor import LANES
-from ir_convert_backends.numpy.tuned_training.kernels.filters import pack_step, spectrum_step
+from ir_convert_backends.numpy.tuned.native.program import Step
+from ir_convert_backends.numpy.tuned_training.kernels import deep_winograd, dense
+from ir_convert_backends.numpy.tuned_training.kernels.filters import Cells, Packing, pack_step
 from ir_convert_backends.numpy.tuned_training.kernels.spreading import place_step
 from ir_convert_backends.numpy.tuned_training.kernels.weight_deltas import (
     direct_delta_steps,
@@ -34,8 +36,6 @@ from ir_convert_backends.numpy.tuned_training.plan import (
     spaced_map,
 )
 from ir_convert_backends.numpy.tuned_training.tail import Tail, norm_of
-
-Cells = NDArray[np.int64]
 
 _PATCH_SIZES = {3: (4, 6), 5: (6,)}
 _TRANSFORM_CYCLES = 4  # for each vector of each position of a tile, on the way in or out
@@ -79,33 +79,43 @@ class Convolution:
 
     def add_to(self, plan: TrainingPlan, x: Map, y: Map, finish: Finish) -> None:
         if self.is_depthwise:
-            packing, panels = pack_step(self.weight, self.cells, LANES, swapped=False)
+            how = Packing.of(self.weight, self.cells, 0, swapped=False)
+            packing, panels = pack_step(how, self.cells.size, LANES)
             return plan.add(packing, depthwise_step(x, y, panels.data, self.window, finish))
+        if self.groups == 1 and dense.suits(self.weight, x, y):
+            if self.swapped:
+                plan.add(dense.input_delta_step(x, self.weight, y, plan.threads))
+            else:
+                plan.add(*dense.forward_steps(x, self.weight, y))
+            return plan.add(scale_step(y, y, Gains(), finish))
         for weight, inputs, outputs, first in self.parts(self.weight, x, y):
-            depth = inputs.channels * (self.patch**2 or self.cells.size)
-            rounds = ceil_div(depth * outputs.channels, _PACKED_AT_ONCE)
-            each = round_up(ceil_div(outputs.channels, rounds), 4 * LANES * plan.threads)
+            each = outputs.channels
+            if not self.patch:
+                rounds = ceil_div(weight.size, _PACKED_AT_ONCE)
+                each = round_up(ceil_div(each, rounds), 4 * LANES * plan.threads)
             for at in range(0, outputs.channels, each):
                 block = weight[:, at : at + each] if self.swapped else weight[at : at + each]
-                part = outputs.part(at, min(each, outputs.channels - at))
-                self._multiply(plan, block, inputs, part, finish.from_channel(first + at))
+                how = Packing.of(block, self.cells, self.patch, swapped=self.swapped)
+                part, rest = outputs.part(at, how.breadth), finish.from_channel(first + at)
+                steps = self._by_winograd if self.patch else self._directly
+                plan.add(*steps(how, inputs, part, rest, plan.threads))
 
-    def _multiply(self, plan: TrainingPlan, weight: Array, x: Map, y: Map, finish: Finish) -> None:
-        window, threads = self.window, plan.threads
-        if self.patch:
-            tiles = winograd.tiling(y.images, y.height, y.width, window, self.patch)
-            rows = min(tiles.total, 48)
-            is_shared = winograd.divides_panels(tiles, x.channels, y.channels, threads)
-        else:
-            rows, is_shared = y.pixels, is_weight_bound(y.channels, self.cells.size, x.pixels)
-        width = panel_width(y.channels, rows, threads if is_shared else 1)
-        packing, panels = pack_step(weight, self.cells, width, swapped=self.swapped)
-        if self.patch:
-            transform, panels = spectrum_step(panels, window.height, self.patch)
-            steps = winograd.winograd_steps(x, y, panels, window, self.patch, finish, threads)
-            plan.add(packing, transform, *steps)
-        else:
-            plan.add(packing, direct_step(x, y, panels, window, finish, threads))
+    def _directly(self, how: Packing, x: Map, y: Map, finish: Finish, threads: int) -> list[Step]:
+        shares = threads if is_weight_bound(y.channels, self.cells.size, x.pixels) else 1
+        packing, panels = pack_step(how, self.cells.size, panel_width(y.channels, y.pixels, shares))
+        return [packing, direct_step(x, y, panels, self.window, finish, threads)]
+
+    def _by_winograd(
+        self, how: Packing, x: Map, y: Map, finish: Finish, threads: int
+    ) -> list[Step]:
+        window, size = self.window, self.patch
+        tiles = winograd.tiling(y.images, y.height, y.width, window, size)
+        if deep_winograd.suits(tiles, x.channels, y.channels):
+            return deep_winograd.deep_winograd_steps(x, y, how, tiles, finish, threads)
+        shares = threads if winograd.divides_panels(tiles, x.channels, y.channels, threads) else 1
+        rows = min(tiles.total, winograd.block_tiles(tiles, x.channels, y.channels))
+        packing, panels = pack_step(how, size**2, panel_width(y.channels, rows, shares))
+        return [packing, *winograd.winograd_steps(x, y, panels, window, size, finish, threads)]
 
     def phases(self, x: Map) -> Iterator[tuple[tuple[int, int], "Convolution", Map]]:
         """The way back. Pixels of x a stride apart meet the same cells, so each such phase is a
@@ -212,6 +222,8 @@ def _add_weight_deltas(
     for block, inputs, outputs, _ in forward.parts(sums, x, delta):
         if forward.patch:
             plan.add(*winograd_delta_steps(inputs, outputs, window, forward.patch, block, threads))
+        elif not forward.is_depthwise and dense.suits(block, inputs, outputs):
+            plan.add(dense.weight_delta_step(inputs, outputs, block))
         else:
             plan.add(*direct_delta_steps(inputs, outputs, window, block, threads))
 
@@ -247,7 +259,7 @@ def _overhang(window: Window, x: Map, y: Map) -> list[int]:
     return [max(cells, 0) for cells in (window.top, window.left, bottom, right)]
 
 
-def _padded(plan: TrainingPlan, x: Map, pads: "list[int]") -> Map:
+def _padded(plan: TrainingPlan, x: Map, pads: Sequence[int]) -> Map:
     if not any(pads):
         return x
     (images, channels, height, width), (top, left, bottom, right) = shape_of(x), pads

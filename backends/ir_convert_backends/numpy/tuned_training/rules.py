@@ -9,15 +9,15 @@ from collections.abc import Callable
 import numpy as np
 
 from ir_convert.backend import OpTable
-from ir_convert.graph import Array, Call, Node
+from ir_convert.graph import Call, Node
 from ir_convert.windows import window_cells
 from ir_convert_backends.numpy.tuned import rules as inference
-from ir_convert_backends.numpy.tuned.fusion import ACTIVATIONS, Layer, is_sum
+from ir_convert_backends.numpy.tuned.fusion import Layer, is_sum
 from ir_convert_backends.numpy.tuned.kernels.finish import Finish
 from ir_convert_backends.numpy.tuned.kernels.layout import copy_step, pick_step, reorder_step
 from ir_convert_backends.numpy.tuned.kernels.maps import Map, Window, new_map, per_channel
 from ir_convert_backends.numpy.tuned.kernels.pointwise import Gains, scale_step
-from ir_convert_backends.numpy.tuned.kernels.pooling import pool_step
+from ir_convert_backends.numpy.tuned.kernels.pooling import sum_step
 from ir_convert_backends.numpy.tuned.native.processor import LANES
 from ir_convert_backends.numpy.tuned_training import products, tail
 from ir_convert_backends.numpy.tuned_training.kernels.spreading import place_step, unpool_step
@@ -33,8 +33,9 @@ WayBack = Callable[[TrainingPlan, Node, Map], None]
 RULES = OpTable[Callable[[TrainingPlan, Layer], Backward]]()
 RULES.register(*tail.PRODUCTS, when=products.is_supported)(products.multiply)
 RULES.register("BatchNorm", "Scale", when=tail.is_normalization)(tail.tail_alone)
-RULES.register(*ACTIVATIONS, when=lambda call: call.op != "PRelu")(tail.tail_alone)
+RULES.register(*tail.ACTIVATIONS)(tail.tail_alone)
 RULES.add("Add", tail.tail_alone, is_sum)
+RULES.add("MaxPool", tail.tail_alone, tail.is_halving)
 
 
 def has_rule(call: Call) -> bool:
@@ -59,15 +60,16 @@ def way_back(
     return register
 
 
-def _ones(y: Map) -> tuple[Array, Array]:
-    return np.ones(y.height, np.float32), np.ones(y.width, np.float32)
+def _axis(call: Call) -> int:
+    axis: int = call.attrs["axis"]
+    return axis % len(call.shape)
 
 
 def _add_block_sums(plan: TrainingPlan, name: str, x: Map) -> None:
     """Undo the repetition of a tensor's pixels."""
     y = spaced_map(plan.graph.shapes[name])
     block = x.height // y.height, x.width // y.width
-    plan.add(pool_step(x, y, Window(*block, *block), _ones(y)))
+    plan.add(sum_step(x, y, Window(*block, *block)))
     plan.give(name, y)
 
 
@@ -121,26 +123,26 @@ def _upsample(plan: TrainingPlan, node: Node, delta: Map) -> None:
     _add_block_sums(plan, node.inputs[0], delta)
 
 
-@way_back("Concat")
+@way_back("Concat", when=lambda call: _axis(call) == 1)
 def _concat(plan: TrainingPlan, node: Node, delta: Map) -> None:
     for name, first, part in inference.parts_of(node, delta):
         _give_channels(plan, name, delta, first, part.channels)
 
 
-@way_back("Pad")
+@way_back("Pad", when=lambda call: call.shape[2:] == call.input_shape[2:])
 def _pad_channels(plan: TrainingPlan, node: Node, delta: Map) -> None:
     _give_channels(plan, node.inputs[0], delta, node.attrs["pads"][1], node.input_shape[1])
 
 
 def _is_plain_slice(call: Call) -> bool:
     step: int = call.attrs["step"]
-    return step == 1 or (step > 1 and call.attrs["axis"] % len(call.shape) > 1)
+    return step == 1 or (step > 1 and _axis(call) > 1)
 
 
 @way_back("Slice", when=_is_plain_slice)
 def _slice(plan: TrainingPlan, node: Node, delta: Map) -> None:
     attrs, out = node.attrs, plan.delta_so_far(node.inputs[0])
-    axis, first, steps = attrs["axis"] % len(node.shape), [0] * 4, [1] * 4
+    axis, first, steps = _axis(node), [0] * 4, [1] * 4
     first[axis] = range(node.input_shape[axis])[attrs["start"] : attrs["stop"]].start
     steps[axis], part = attrs["step"], out.part(first[1], delta.channels)
     plan.add(place_step(delta, part, adds=True, first=tuple(first[2:]), steps=tuple(steps[2:])))
@@ -158,7 +160,7 @@ def _shuffle(plan: TrainingPlan, node: Node, delta: Map) -> None:
 def _reshape(plan: TrainingPlan, node: Node, delta: Map) -> None:
     """It either keeps the pixels, or flattens each image."""
     out = spaced_map(node.input_shape)
-    if shape_of(out) == shape_of(delta):
+    if inference.keeps_pixels(node):
         out = delta
     else:
         rows = new_map(node.shape, pitch=node.shape[1])

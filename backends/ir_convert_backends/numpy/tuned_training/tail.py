@@ -1,5 +1,7 @@
 """What follows a layer's product: normalisation, a shortcut, the activation and pooling."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from ir_convert.graph import Array, Call, Node
@@ -22,6 +24,8 @@ from ir_convert_backends.numpy.tuned_training.plan import (
     spaced_map,
 )
 
+PRODUCTS = ("Conv", "Dense")
+ACTIVATIONS = ("Clip", "LeakyRelu", "Mish", "Relu", "Sigmoid", "Swish")
 _SETTINGS = Norm._fields[Norm._fields.index("rolling_rate") :]
 
 
@@ -34,10 +38,17 @@ def is_normalization(call: Call) -> bool:
     return fits and vectors and call.has_stored_weights
 
 
+def is_halving(call: Call) -> bool:
+    """Whether it takes the maxima of 2x2 squares that cover the map exactly."""
+    attrs, doubled = call.attrs, tuple(2 * size for size in call.shape[2:])
+    is_square = attrs["kernel"] == attrs["strides"] == (2, 2) and attrs["pads"][:2] == (0, 0)
+    return is_square and call.input_shape[2:] == doubled
+
+
 def norm_of(plan: TrainingPlan, x: Map, *names: str) -> Norm:
     """The vectors of these names: mean, variance, gain and bias. One left out changes nothing."""
 
-    def vector(arrays: "dict[str, Array]", name: str, default: float) -> Array:
+    def vector(arrays: Mapping[str, Array], name: str, default: float) -> Array:
         return arrays[name] if name in arrays else np.full(x.channels, default, np.float32)
 
     names = (*names, "", "", "", "")[:4]
@@ -89,13 +100,14 @@ class Tail:
 
 
 def tail_alone(plan: TrainingPlan, layer: Layer) -> Backward:
-    """The rule for a layer that starts with a normalisation, a sum or an activation."""
+    """The rule for a layer that starts with a normalisation, sum, activation or halving."""
     head, name = layer.head, layer.head.inputs[0]
     x, vectors = plan.source(name), _vectors(head)
     norm = norm_of(plan, x, *vectors)
     if head.op == "BatchNorm":
         settings = {key: head.attrs[key] for key in _SETTINGS}
         norm = norm._replace(count=x.pixels if is_rolling(head) else 0, **settings)
+    layer.pooled |= head.op == "MaxPool"
     tail = Tail(plan, layer, x, norm, normalizes=bool(vectors))
     tail.forward()
 
@@ -107,9 +119,6 @@ def tail_alone(plan: TrainingPlan, layer: Layer) -> Backward:
         plan.give(name, tail.backward(delta, learns=learns, may_overwrite=is_spent))
 
     return backward
-
-
-PRODUCTS = ("Conv", "Dense")
 
 
 def _vectors(node: Node) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """Lay the trainer's weights out for a product. They change at every update, so this is a step."""
 
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,13 +10,18 @@ from ir_convert.graph import Array
 from ir_convert_backends.numpy.tuned.kernels.layout import transpose
 from ir_convert_backends.numpy.tuned.kernels.maps import ceil_div
 from ir_convert_backends.numpy.tuned.kernels.panels import Panels, empty_panels
-from ir_convert_backends.numpy.tuned.kernels.winograd import filter_transform
+from ir_convert_backends.numpy.tuned.kernels.winograd_transforms import (
+    on_both_axes,
+    transform_filter,
+)
 from ir_convert_backends.numpy.tuned.native.kernel import Kernel, call
 from ir_convert_backends.numpy.tuned.native.memory import Buffer, Place, round_up
-from ir_convert_backends.numpy.tuned.native.processor import LANES
+from ir_convert_backends.numpy.tuned.native.processor import LANES, LINE
 from ir_convert_backends.numpy.tuned.native.program import Step
-from ir_convert_backends.numpy.tuned.native.tracing import Floats, Integers
-from ir_convert_backends.numpy.tuned.native.vectors import load, store
+from ir_convert_backends.numpy.tuned.native.tracing import Floats, Integers, loop, traced
+from ir_convert_backends.numpy.tuned.native.vectors import load, prefetch, store
+
+Cells = NDArray[np.int64]
 
 _TASK_FLOATS = 1 << 13
 
@@ -36,63 +42,130 @@ class Filters(NamedTuple):
         return cls(block, outputs, inputs, cells, block.strides[0] // block.itemsize)
 
 
+class Packing(NamedTuple):
+    """How filters become a matrix of `depth` rows by `breadth` columns for each chosen cell."""
+
+    filters: Filters
+    swapped: int
+    """Whether rows are outputs and columns inputs, as on the way back."""
+    depth: int
+    breadth: int
+    chosen: Integers
+    chosen_count: int
+    transposer: int
+    deliver: int
+    """The kernel that copies the chosen cells to their matrices, or transforms them."""
+
+    @classmethod
+    def of(cls, block: Array, cells: Cells, patch: int, *, swapped: bool) -> "Packing":
+        """With a `patch` size, there is a matrix for each of Winograd's positions instead."""
+        depth, breadth = block.shape[:2] if swapped else block.shape[1::-1]
+        deliver = _transform_cells(patch, len(cells)) if patch else _copy_cells
+        chosen, kernels = np.array(cells, np.int64, order="C"), (transpose.address, deliver.address)
+        return cls(Filters.of(block), swapped, depth, breadth, chosen, chosen.size, *kernels)
+
+
+class Span(NamedTuple):
+    first: int
+    count: int
+
+
+class Block(NamedTuple):
+    """Some rows and columns of every matrix, and where they go."""
+
+    row: int
+    rows: int
+    column: int
+    width: int
+    data: Floats
+    stride: int
+    """Between matrices."""
+
+
 @Kernel
-def _pack(
-    task: int,
-    scratch: Floats,
-    filters: Filters,
-    chosen: Integers,
-    swapped: int,
-    panels: Panels,
-    band: int,
-    transposer: int,
-) -> None:
-    depth = filters.outputs if swapped else filters.inputs
-    breadth = filters.inputs if swapped else filters.outputs
-    panel, part = divmod(task, (depth + band - 1) // band)
-    first, lane, cells = part * band, panel * panels.width, filters.cells
-    rows, lanes = min(band, depth - first), min(panels.width, breadth - lane)
-    width = panels.last_width if panel == panels.size - 1 else panels.width
-    target = panels.data + panel * panels.depth * panels.width + first * width
-    if swapped:
-        source = filters.data + first * filters.pitch + lane * cells
-        call(transposer, task, scratch, source, filters.pitch, scratch, band, rows, lanes * cells)
+@traced
+def _copy_cells(task: int, scratch: Floats, how: Packing, block: Block) -> None:
+    for index in loop(0, how.chosen_count):
+        for row in loop(0, block.rows):
+            source = scratch + (row * how.filters.cells + how.chosen[index]) * block.width
+            target = block.data + index * block.stride + row * block.width
+            for at in loop(0, block.width, LANES):
+                store(target + at, load(source + at))
+
+
+@cache
+def _transform_cells(size: int, taps: int) -> Kernel:
+    @traced
+    def transform_cells(task: int, scratch: Floats, how: Packing, block: Block) -> None:
+        cells = [[how.chosen[i * taps + j] * block.width for j in range(taps)] for i in range(taps)]
+        for row in loop(0, block.rows):
+            for at in loop(0, block.width, LANES):
+                source = scratch + row * taps**2 * block.width + at
+                target = block.data + row * block.width + at
+                values = ([load(source + cell) for cell in line] for line in cells)
+                for line in on_both_axes(partial(transform_filter, size=size), values):
+                    for value in line:
+                        store(target, value)
+                        target += block.stride
+
+    return Kernel(transform_cells, size, taps)
+
+
+@traced
+def fetch_filters(filters: Filters, outputs: Span, inputs: Span, every: int) -> None:
+    """Start bringing part of the weights, which are seldom in any cache, from memory."""
+    for output in loop(outputs.first, outputs.first + outputs.count, every):
+        start = filters.data + output * filters.pitch + inputs.first * filters.cells
+        for at in loop(0, inputs.count * filters.cells, LINE):
+            prefetch(start + at)
+
+
+@Kernel
+def pack_block(task: int, scratch: Floats, how: Packing, block: Block) -> None:
+    """Goes by way of (row, cell, column) order, in `block_scratch` floats of scratch."""
+    filters, rows, width = how.filters, block.rows, block.width
+    cells, pitch, columns = filters.cells, filters.pitch, min(width, how.breadth - block.column)
+    if how.swapped and cells == 1 and columns == width:  # already in order
+        for row in range(rows):
+            source = filters.data + (block.row + row) * pitch + block.column
+            for at in range(0, width, LANES):
+                store(block.data + row * width + at, load(source + at))
+        return
+    if how.swapped:
+        source = filters.data + block.row * pitch + block.column * cells
+        turned = scratch + rows * cells * width
+        call(how.transposer, task, scratch, source, pitch, turned, rows, rows, columns * cells)
+        for index in range(how.chosen_count):
+            source, target = turned + how.chosen[index] * rows, scratch + how.chosen[index] * width
+            pitches = cells * rows, cells * width
+            call(how.transposer, 0, scratch, source, pitches[0], target, pitches[1], columns, rows)
     else:
-        source = filters.data + lane * filters.pitch + first * cells
-        call(transposer, task, scratch, source, filters.pitch, scratch, width, lanes, rows * cells)
-    for index in range(panels.depth // depth):
-        if swapped:
-            source = scratch + chosen[index] * band
-            call(transposer, task, scratch, source, cells * band, target, width, lanes, rows)
-        else:
-            for row in range(rows):
-                source = scratch + (row * cells + chosen[index]) * width
-                for at in range(0, width, LANES):
-                    store(target + row * width + at, load(source + at))
-        target += depth * width
+        source = filters.data + block.column * pitch + block.row * cells
+        call(how.transposer, task, scratch, source, pitch, scratch, width, columns, rows * cells)
+    call(how.deliver, task, scratch, how, block)
 
 
-def pack_step(
-    block: Array, cells: NDArray[np.int64], width: int, *, swapped: bool
-) -> tuple[Step, Panels]:
-    """The step that packs these cells of each filter, and the panels that it fills.
-
-    If `swapped`, inputs and outputs change places, as they do on the way back.
-    """
-    filters = Filters.of(block)
-    breadth, depth = block.shape[1::-1] if swapped else block.shape[:2]
-    panels = _in_arena(empty_panels(breadth, depth * cells.size, width))
-    band = round_up(ceil_div(_TASK_FLOATS, width * filters.cells), LANES)
-    arguments = filters, np.array(cells, np.int64, order="C"), swapped, panels, band, transpose
-    tasks = panels.size * ceil_div(depth, band)
-    return Step(_pack, tasks, arguments, band * width * filters.cells), panels
+def block_scratch(how: Packing, rows: int, width: int) -> int:
+    return 2 * rows * how.filters.cells * width
 
 
-def spectrum_step(plain: Panels, taps: int, size: int) -> tuple[Step, Panels]:
-    """The step that gives packed filters Winograd's transform, and the panels that it fills."""
-    panels = _in_arena(plain._replace(depth=plain.depth // taps**2 * size**2))
-    return Step(filter_transform(size, taps), plain.size, (plain, panels.data)), panels
+@Kernel
+def _pack(task: int, scratch: Floats, how: Packing, panels: Panels, band: int, packer: int) -> None:
+    panel, part = divmod(task, (how.depth + band - 1) // band)
+    if how.swapped:  # so that neighbouring tasks read neighbouring weights
+        part, panel = divmod(task, panels.size)
+    row, width = part * band, panels.last_width if panel == panels.size - 1 else panels.width
+    target = panels.data + panel * panels.depth * panels.width + row * width
+    rows, column = min(band, how.depth - row), panel * panels.width
+    down, across = Span(row, rows), Span(column, width)
+    fetch_filters(how.filters, down if how.swapped else across, across if how.swapped else down, 1)
+    call(packer, task, scratch, how, Block(row, rows, column, width, target, how.depth * width))
 
 
-def _in_arena(panels: Panels) -> Panels:
-    return panels._replace(data=Place(Buffer((panels.size, panels.depth, panels.width))))
+def pack_step(how: Packing, matrices: int, width: int) -> tuple[Step, Panels]:
+    """The step that packs that many matrices whole, and the panels that it fills."""
+    panels = empty_panels(how.breadth, how.depth * matrices, width)
+    panels = panels._replace(data=Place(Buffer(panels.data.shape)))
+    band = round_up(ceil_div(_TASK_FLOATS, width * how.filters.cells), LANES)
+    tasks, arguments = panels.size * ceil_div(how.depth, band), (how, panels, band, pack_block)
+    return Step(_pack, tasks, arguments, block_scratch(how, band, width)), panels

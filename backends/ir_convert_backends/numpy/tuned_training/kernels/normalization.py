@@ -31,17 +31,27 @@ from ir_convert_backends.numpy.tuned.native.tracing import (
     Floats,
     Variable,
     Vector,
+    larger,
     loop,
     select,
     smaller,
     traced,
     when,
 )
-from ir_convert_backends.numpy.tuned.native.vectors import clamp, exp, load, maximum, splat, store
+from ir_convert_backends.numpy.tuned.native.vectors import (
+    clamp,
+    exp,
+    load,
+    maximum,
+    prefetch,
+    splat,
+    store,
+)
 
 _STRIP = 8  # pixels that share one load of a vector's coefficients
 _TASK_FLOATS = 1 << 13
 _LONGEST_SUM = 1 << 14  # pixels that one task may add up in float32
+_LEAST_AHEAD = 1 << 10  # floats
 _SPAN = 128  # channels in a task of the small kernels
 
 
@@ -131,6 +141,14 @@ def _window(x: Map, row: Any, column: Any, channel: Any, pooled: bool) -> list[F
     return [pixel(x, 0, row * side + i, column * side + j) + channel for i, j in cells]
 
 
+def _stream(x: Map, places: list[Floats]) -> list[Vector]:
+    """Load these places in x, and start fetching those of a later strip."""
+    ahead = larger(2 * _STRIP * x.pitch, _LEAST_AHEAD)
+    for place in places:
+        prefetch(place + ahead)
+    return list(map(load, places))
+
+
 def _slope(how: Activation, x: Vector, channel: Any) -> Vector:
     slope = Variable(splat(1))
     with when(how.kind == CLAMP):
@@ -159,7 +177,7 @@ def _measure(task: int, scratch: Floats, x: Map, bands: Bands) -> None:
     for row, channel, columns, (total, squares) in _summing(task, bands):
         origin = load(origins + channel)
         for column in columns:
-            value = load(pixel(x, 0, row, column) + channel) - origin
+            value = _stream(x, [pixel(x, 0, row, column) + channel])[0] - origin
             total.set(total + value)
             squares.set(value * value + squares)
 
@@ -173,10 +191,8 @@ def _apply(pooled: bool) -> Kernel:
         for row, channel, columns in _strips(task, bands):
             mean, factor, bias = (load(at + channel) for at in (by.mean, by.factor, by.bias))
             for column in columns:
-                window = _window(x, row, column, channel, pooled)
-                value = Variable(
-                    reduce(maximum, [(load(a) - mean) * factor + bias for a in window])
-                )
+                window = _stream(x, _window(x, row, column, channel, pooled))
+                value = Variable(reduce(maximum, [(a - mean) * factor + bias for a in window]))
                 apply_finish(finish, [value], [channel], [row * y.width + column])
                 store(pixel(y, 0, row, column) + channel, value)
 
@@ -200,7 +216,7 @@ def _gather(pooled: bool) -> Kernel:
             mean, factor, bias = (load(at + channel) for at in (by.mean, by.factor, by.bias))
             for column in columns:
                 centred, *others = (
-                    load(a) - mean for a in _window(x, row, column, channel, pooled)
+                    a - mean for a in _stream(x, _window(x, row, column, channel, pooled))
                 )
                 for other in others:
                     centred = select(
@@ -211,7 +227,7 @@ def _gather(pooled: bool) -> Kernel:
                     at = (row * delta.width + column) * finish.pitch + channel
                     value.set(value + load(finish.addend + at))
                 place = pixel(delta, 0, row, column) + channel
-                passed = load(place) * _slope(finish.activation, value, channel)
+                passed = _stream(delta, [place])[0] * _slope(finish.activation, value, channel)
                 total.set(total + passed)
                 moment.set(passed * centred + moment)
                 with when(gates):
@@ -236,10 +252,10 @@ def _scatter(pooled: bool) -> Kernel:
         for row, channel, columns in _strips(task, bands):
             mean, _, factor, bias, direct, offset, tilt = (load(at + channel) for at in by)
             for column in columns:
-                centred = [load(at) - mean for at in _window(x, row, column, channel, pooled)]
+                centred = [a - mean for a in _stream(x, _window(x, row, column, channel, pooled))]
                 values = [c * factor + bias for c in centred]
                 best = reduce(lambda a, b: select(b > a, b, a), values)
-                waiting = load(pixel(delta, 0, row, column) + channel) * direct
+                waiting = _stream(delta, [pixel(delta, 0, row, column) + channel])[0] * direct
                 waiting *= _slope(activation, best, channel)
                 places = _window(out, row, column, channel, pooled)
                 for place, c, value in zip(places, centred, values, strict=True):

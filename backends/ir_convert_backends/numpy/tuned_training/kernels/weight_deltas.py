@@ -13,20 +13,21 @@ import numpy as np
 from ir_convert.graph import Array
 from ir_convert_backends.numpy.tuned.kernels import winograd
 from ir_convert_backends.numpy.tuned.kernels.layout import transpose
-from ir_convert_backends.numpy.tuned.kernels.maps import Map, Window, ceil_div, per_channel
+from ir_convert_backends.numpy.tuned.kernels.maps import Map, Window, ceil_div, per_channel, pixel
 from ir_convert_backends.numpy.tuned.kernels.multiply import WIDEST
 from ir_convert_backends.numpy.tuned.kernels.winograd import Spectra, Tiling
-from ir_convert_backends.numpy.tuned.native.kernel import Kernel, call
+from ir_convert_backends.numpy.tuned.native.kernel import Kernel, call, jit
 from ir_convert_backends.numpy.tuned.native.memory import Buffer, Place, round_up
 from ir_convert_backends.numpy.tuned.native.processor import CACHE, LANES, LINE
 from ir_convert_backends.numpy.tuned.native.program import Step
-from ir_convert_backends.numpy.tuned.native.tracing import Floats
-from ir_convert_backends.numpy.tuned.native.vectors import load, store
+from ir_convert_backends.numpy.tuned.native.tracing import Floats, loop, traced
+from ir_convert_backends.numpy.tuned.native.vectors import load, prefetch, store
 from ir_convert_backends.numpy.tuned_training.kernels.adjoints import (
     delta_transform,
     filter_delta_transform,
 )
-from ir_convert_backends.numpy.tuned_training.kernels.filters import Filters
+from ir_convert_backends.numpy.tuned_training.kernels.deep_winograd import slab_steps
+from ir_convert_backends.numpy.tuned_training.kernels.filters import Filters, Span, fetch_filters
 from ir_convert_backends.numpy.tuned_training.kernels.outer import Factors, outer_product
 
 _BAND = 48  # inputs: whole cache lines, and whole tiles of the outer product
@@ -46,6 +47,8 @@ class Pieces(NamedTuple):
     """How many of the rows a piece has."""
     width: int
     lanewise: int
+    panel_stride: int
+    """Between panels of the right factor."""
     multiply: int
     multiply_last: int
     """The kernel for the last panel, which may be narrower."""
@@ -105,6 +108,25 @@ def _fold(task: int, scratch: Floats, pieces: Pieces, shares: Shares, ending: En
                 target[at] += source[at]
 
 
+@traced
+def _fetch_tile(x: Map, tiles: Tiling, tile: int, lower: int) -> None:
+    """Start fetching what a tile adds to those above it and to its left."""
+    image, top, left = winograd.locate(tiles, tile)
+    for row in loop(top + lower, top + lower + tiles.side):
+        for column in loop(left, left + tiles.side):
+            for channel in loop(0, x.channels, LINE):
+                prefetch(pixel(x, image, row, column) + channel)
+
+
+@jit
+def _fetch_sums(sums: Filters, pieces: Pieces, piece: int, position: int) -> None:
+    """Start fetching one position's share of what a piece will be added to."""
+    panel, band = divmod(piece, pieces.bands)
+    inputs = pieces.band * sums.inputs // pieces.rows
+    outputs = Span(panel * pieces.width + position, pieces.width - position)
+    fetch_filters(sums, outputs, Span(band * inputs, inputs), pieces.positions)
+
+
 @Kernel
 def _correlate(
     task: int,
@@ -133,6 +155,12 @@ def _correlate(
             room = Spectra(right, factors.right_ahead, factors.pitch)
             call(t.transform_delta, 0, scratch, t.delta, t.zeros, t.tiles, first, count, room)
         for position in range(pieces.positions):
+            if t.transform_x:
+                for tile in range(first + count + position, first + 2 * count, pieces.positions):
+                    _fetch_tile(t.x, t.tiles, tile, t.tiles.size - t.tiles.side - t.tiles.top)
+                    _fetch_tile(t.delta, t.tiles, tile, 0)
+            elif not shares.size and first + count == end:
+                _fetch_sums(ending.sums, pieces, task, position)
             for piece in range(own[0], own[1]):
                 panel, band = divmod(piece, pieces.bands)
                 column, row = panel * pieces.width, band * pieces.band
@@ -140,7 +168,7 @@ def _correlate(
                     left + position * factors.left_ahead + column * pieces.lanewise,
                     factors.rows + row,
                     points,
-                    right + position * factors.right_ahead + column,
+                    right + position * factors.right_ahead + panel * pieces.panel_stride,
                     factors.pitch,
                     factors.left_ahead,
                     factors.right_ahead,
@@ -182,28 +210,27 @@ def winograd_delta_steps(
     x: Map, delta: Map, window: Window, size: int, sums: Array, threads: int
 ) -> list[Step]:
     tiles = winograd.tiling(delta.images, delta.height, delta.width, window, size)
-    positions, channels, steps = size**2, x.channels + delta.channels, []
+    positions, channels = size**2, x.channels + delta.channels
     kernels = winograd.input_transform(size), delta_transform(size, tiles.side)
-    zeros = per_channel(0, max(x.channels, delta.channels))
     pieces = _pieces(delta.channels, x.channels, _BAND, positions, lanewise=False)
-    block = max(CACHE // 4 // (positions * channels), 32)
+    block = max(CACHE // 4 // (positions * channels), _BLOCK // 2)
     shares = _shares(pieces, tiles.total, block, channels, threads)
-    held = shares.block if shares.size else tiles.total
-    left, right = (winograd.spectra(held, spaced(m.channels)) for m in (x, delta))
+    rows = np.arange(x.channels, dtype=np.int64)
     if shares.size:
+        left, right = (winograd.spectra(shares.block, spaced(m.channels)) for m in (x, delta))
+        zeros = per_channel(0, max(x.channels, delta.channels))
         transforms = Transforms(x, delta, zeros, tiles, *(kernel.address for kernel in kernels))
+        steps, scratch = list[Step](), positions * (left.stride + right.stride)
     else:
-        transforms, each = _NO_TRANSFORMS, ceil_div(tiles.total, 4 * threads)
-        left, right = (s._replace(data=Place(Buffer((positions, s.stride)))) for s in (left, right))
-        for kernel, source, room in zip(kernels, (x, delta), (left, right), strict=True):
-            arguments = source, zeros, tiles, 0, each, room
-            steps.append(Step(kernel, ceil_div(tiles.total, each), arguments))
-    rows, points = (np.arange(count, dtype=np.int64) for count in (x.channels, held + 1))
-    factors = Factors(
-        left.data, rows, points * left.pitch, right.data, right.pitch, left.stride, right.stride
-    )
+        band = round_up(pieces.band, LANES)
+        steps, (left, band_stride) = slab_steps(kernels[0], x, tiles, band, threads)
+        more, (right, panel_stride) = slab_steps(kernels[1], delta, tiles, pieces.width, threads)
+        steps, transforms, scratch = steps + more, _NO_TRANSFORMS, 0
+        rows = rows // band * band_stride + rows % band
+        pieces = pieces._replace(panel_stride=panel_stride)
+    points = np.arange(tiles.total + 1, dtype=np.int64) * left.pitch
+    factors = Factors(left.data, rows, points, right.data, right.pitch, left.stride, right.stride)
     ending = Ending(Filters.of(sums), filter_delta_transform(size, window.height), transpose)
-    scratch = positions * (left.stride + right.stride) if shares.size else 0
     return steps + _steps(factors, transforms, pieces, shares, ending, scratch)
 
 
@@ -227,7 +254,9 @@ def _pieces(outputs: int, rows: int, band: int, positions: int, *, lanewise: boo
     band = rows if rows < 2 * band else band
     bands, width = ceil_div(rows, band), vectors * LANES
     stride = round_up(band * width, 2 * LINE) + LINE
-    return Pieces(panels * bands, bands, positions, stride, rows, band, width, lanewise, *kernels)
+    return Pieces(
+        panels * bands, bands, positions, stride, rows, band, width, lanewise, width, *kernels
+    )
 
 
 def _shares(pieces: Pieces, points: int, block: int, channels: int, threads: int) -> Shares:
