@@ -80,9 +80,10 @@ def _find_layers(graph: Graph) -> dict[Node, Layer]:
     at_hand = {name for name, shape in graph.inputs.items() if shape[1:2] > (_FEW_CHANNELS,)}
     for node in graph.nodes:
         if node not in taken and has_rule(node) and _is_worth_it(graph, node, at_hand):
-            *lead, last = node, *(affine_followers(graph, node) if is_channel_affine(node) else ())
-            layer = grow(graph, last, taken, may_pool=node.op == "Conv" and not is_depthwise(node))
-            layer.head, layer.nodes = node, lead + layer.nodes
+            run = [node, *affine_followers(graph, node)] if is_channel_affine(node) else [node]
+            may_pool = node.op == "Conv" and not is_depthwise(node)
+            layer = grow(graph, run[-1], taken, may_pool=may_pool)
+            layer.head, layer.nodes = node, run[:-1] + layer.nodes
             layers[layer.last] = layer
             taken.update(layer.nodes)
             at_hand.add(layer.last.output)

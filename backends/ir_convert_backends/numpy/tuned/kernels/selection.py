@@ -63,10 +63,10 @@ def _sink(values: Floats, heap: Floats, size: int, at: int, index: float) -> Non
 def _rank(task: int, scratch: Floats, x: Floats, size: int, y: Floats, count: int) -> None:
     values, heap = x + task * size, y + task * count
     for at in range(count - 1, -1, -1):
-        _sink(values, heap, count, at, np.float32(at))
+        _sink(values, heap, count, at, float(at))
     for index in range(count, size):
-        if _is_after(values, heap[0], np.float32(index)):
-            _sink(values, heap, count, 0, np.float32(index))
+        if _is_after(values, heap[0], float(index)):
+            _sink(values, heap, count, 0, float(index))
     for end in range(count - 1, 0, -1):
         displaced, heap[end] = heap[end], heap[0]
         _sink(values, heap, end, 0, displaced)

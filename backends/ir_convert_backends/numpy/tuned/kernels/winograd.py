@@ -19,7 +19,7 @@ from ir_convert_backends.numpy.tuned.kernels.winograd_transforms import (
     transform_inputs,
     transform_products,
 )
-from ir_convert_backends.numpy.tuned.native.kernel import Kernel, call, jit
+from ir_convert_backends.numpy.tuned.native.kernel import Kernel, call
 from ir_convert_backends.numpy.tuned.native.memory import Buffer, Place, aligned_zeros, round_up
 from ir_convert_backends.numpy.tuned.native.processor import CACHE, LANES, LINE
 from ir_convert_backends.numpy.tuned.native.program import Step
@@ -31,7 +31,7 @@ from ir_convert_backends.numpy.tuned.native.tracing import (
     traced,
     when,
 )
-from ir_convert_backends.numpy.tuned.native.vectors import largest, load, store
+from ir_convert_backends.numpy.tuned.native.vectors import largest, load, prefetch, store
 
 _MOST_TILES = 128  # whose products for one panel stay in cache
 
@@ -80,6 +80,13 @@ def locate(tiles: Tiling, tile: int) -> tuple[int, int, int]:
     )
 
 
+def fetch_tile(x: Map, image: int, top: int, left: int, channel: int, side: int) -> None:
+    """Prefetch one vector of each pixel of a square: in practice, the tile below. For traced code."""
+    corner = pixel(x, image, top, left) + channel
+    for row, column in np.ndindex(side, side):
+        prefetch(corner + (row * x.width + column) * x.pitch)
+
+
 @cache
 def input_transform(size: int) -> Kernel:
     """Task t transforms `count` tiles from first + t * count on, into as many from t * count on."""
@@ -112,6 +119,7 @@ def input_transform(size: int) -> Kernel:
                     for i in rows
                 ]
                 for channel in loop(0, x.channels, LANES):
+                    fetch_tile(x, image, top - tiles.top + size, left, channel, size - 2)
                     values = ([load(at + channel) for at in row] for row in patch)
                     target = out.data + slot * out.pitch + channel
                     for line in on_both_axes(transform_inputs, values):
@@ -165,6 +173,7 @@ def output_transform(size: int, side: int, pooled: bool) -> Kernel:
             image, top, left = locate(tiles, first + slot)
             top, left = top // shrink, left // shrink
             for lane in loop(0, products.pitch, LANES):
+                fetch_tile(y, image, top + side // shrink, left, channel + lane, side // shrink)
                 source = products.data + slot * products.pitch + lane
                 values = (
                     [load(source + (i * size + j) * products.stride) for j in range(size)]
@@ -198,23 +207,6 @@ class Schedule(NamedTuple):
     transform_inputs: int
     """The kernel for that, unless an earlier step has transformed every tile."""
     transform_outputs: int
-    kept: int
-    """The side of a tile in the output, after any pooling."""
-    streams: int
-    """Whether to prefetch the maps, which are too large for the cache, rather than the weights."""
-
-
-@jit
-def _stretch(
-    x: Map, tiles: Tiling, side: int, rows: int, top: int, first: int, count: int, part: int
-) -> tuple[Floats, int]:
-    """One piece of the memory that these tiles cover, of as many as half a tile's positions."""
-    pieces = tiles.size * tiles.size // 2 // rows
-    piece, row = divmod(part, rows)
-    strip, column = divmod(first + count * piece // pieces, tiles.across)
-    image, strip = divmod(strip, tiles.down)
-    floats = (count // pieces + 1) * side * x.pitch if piece < pieces else 0
-    return pixel(x, image, strip * side + row - top, column * side), floats
 
 
 @Kernel
@@ -233,7 +225,6 @@ def winograd(
     share, block = divmod(task, plan.blocks)
     first, positions = block * plan.tiles, tiles.size * tiles.size
     count, stride = min(plan.tiles, tiles.total - first), plan.tiles * panels.width + LINE
-    half, kept = positions // 2, plan.kept
     inputs = shared.data + first * shared.pitch
     if plan.transform_inputs:
         inputs = scratch + positions * stride
@@ -244,14 +235,6 @@ def winograd(
         width = panels.last_width if is_last else panels.width
         weights, floats = panels.data + panel * panels.depth * panels.width, x.channels * width
         for position in range(positions):
-            upcoming, ahead = weights + floats, floats
-            if plan.streams and panel == 0 and position < half:
-                upcoming, ahead = _stretch(y, tiles, kept, kept, 0, first, count, position)
-            elif plan.streams and is_last and position >= half:
-                side, size, part = tiles.side, tiles.size, position - half
-                upcoming, ahead = _stretch(
-                    x, tiles, side, size, tiles.top, first + count, count, part
-                )
             left = inputs + position * shared.stride
             call(
                 panels.multiply_last if is_last else panels.multiply,
@@ -259,8 +242,8 @@ def winograd(
                 scratch,
                 Rows(left, plan.starts, count, plan.starts, 1, x.channels),
                 weights,
-                upcoming,
-                ahead,
+                weights + floats,
+                floats,
                 Target(scratch + position * stride, width, 0, 0, 0, 0, 0),
                 finish,
             )
@@ -287,7 +270,7 @@ def block_tiles(tiles: Tiling, inputs: int, outputs: int) -> int:
 def divides_panels(tiles: Tiling, inputs: int, outputs: int, threads: int) -> bool:
     """Whether tiles are so few that threads should divide the weights instead."""
     blocks = ceil_div(tiles.total, block_tiles(tiles, inputs, outputs))
-    return blocks <= 2 * threads and outputs > tiles.total
+    return blocks <= 2 * threads and outputs > 3 * tiles.total
 
 
 def winograd_steps(
@@ -322,7 +305,6 @@ def winograd_steps(
         steps.append(Step(input_transform(size), ceil_div(tiles.total, count), arguments))
     else:
         scratch += positions * inputs.stride
-    is_large = x.pixels * x.channels + y.pixels * y.channels > 4 * CACHE
     plan = Schedule(
         tiles=each,
         blocks=ceil_div(tiles.total, each),
@@ -330,8 +312,6 @@ def winograd_steps(
         starts=np.arange(each, dtype=np.int64) * inputs.pitch,
         transform_inputs=0 if by_panel else input_transform(size).address,
         transform_outputs=output_transform(size, tiles.side, pooled).address,
-        kept=tiles.side // shrink,
-        streams=each <= 2 * tiles.across and is_large,
     )
     tasks = plan.blocks * ceil_div(panels.size, plan.panels)
     return [
