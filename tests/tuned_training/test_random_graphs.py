@@ -116,6 +116,11 @@ def wide_convolution(case):
     return ops.leaky_relu(case.conv(x, case.pick(270, 512), (size, size), pads=(1, 1, 1, 1)))
 
 
+def many_tiles(case):
+    x = case.conv(case.input(3, 2, *case.ints(48, 56, 2)), case.pick(176, 192))
+    return case.conv(x, 192, (3, 3), pads=(1, 1, 1, 1))
+
+
 def grouped_convolution(case):
     groups, window = case.pick(2, 3, 8), case.pick(case.window(), {"kernel": (3, 3)})
     x = case.map(groups * case.pick(1, 4, 5, 32), least=5)
@@ -137,10 +142,8 @@ def dense(case):
 def large_dense(case):
     x = case.input(case.pick(1, 5, 17, 40), 7)
     x = ops.dense(x, case.weight(case.pick(544, 4160), 7))
-    weights = (case.weight(case.pick(500, 517), x.shape[1]) for _ in range(2))
-    return [
-        ops.leaky_relu(ops.dense(x, weight, case.weight(weight.shape[0]))) for weight in weights
-    ]
+    sizes = case.pick(500, 517), 512
+    return [ops.leaky_relu(ops.dense(x, case.weight(n, x.shape[1]), case.weight(n))) for n in sizes]
 
 
 def pooling(case):
@@ -229,6 +232,7 @@ def drawn(draw, seed):
         first_layer,
         winograd_convolution,
         wide_convolution,
+        many_tiles,
         grouped_convolution,
         depthwise_convolution,
         dense,

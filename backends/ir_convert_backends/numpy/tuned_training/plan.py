@@ -15,8 +15,8 @@ from ir_convert_backends.numpy.tuned.kernels.maps import Map, new_map
 from ir_convert_backends.numpy.tuned.native.memory import Buffer, Place
 from ir_convert_backends.numpy.tuned.native.program import Values
 from ir_convert_backends.numpy.tuned.plan import Plan
+from ir_convert_backends.numpy.tuned_training.kernels.outer import spaced
 from ir_convert_backends.numpy.tuned_training.kernels.spreading import clear_step, place_step
-from ir_convert_backends.numpy.tuned_training.kernels.weight_deltas import spaced
 
 Backward = Callable[[Map], None]
 """Adds a layer's steps for the way back, given its output's delta, which it may overwrite."""
@@ -31,7 +31,7 @@ def shape_of(x: Map) -> Shape:
 
 
 class TrainingPlan(Plan):
-    """Like a tensor, a delta is a map or an array among the run's values. If both, it is their sum."""
+    """Like a tensor, a delta is a map or an array among the run's values. Both add up to it."""
 
     def __init__(
         self, graph: Graph, threads: int, values: Mapping[str, Array], sums: Mapping[str, Array]
@@ -39,7 +39,7 @@ class TrainingPlan(Plan):
         super().__init__(graph, threads)
         self.sums, self.wanted = sums, carriers(graph, sums)
         self.values = {
-            name: values[name] if name in values else np.require(p.data, requirements="AC")
+            name: values[name] if name in values else np.require(p.data, requirements=("A", "C"))
             for name, p in graph.parameters.items()
         }
         self.before: list[Callable[[], object]] = []
@@ -50,6 +50,7 @@ class TrainingPlan(Plan):
         self.tape: dict[Node, list[Array]] = {}
         """During a step, what the plain kernels have kept for their way back."""
         self._loose = set(graph.outputs)
+        """The tensors that have an array for a delta."""
         self._names = UniqueNames(graph.shapes)
         self._keys = {name: self._names.claim(f"{name} delta") for name in graph.shapes}
 

@@ -106,7 +106,7 @@ def _pool(plan: TrainingPlan, node: Node, delta: Map) -> None:
         plan.add(unpool_step(x, y, delta, window, out, plan.threads))
     else:
         cells = window_cells(node.input_shape[2:], **node.attrs)
-        down, across = (1 / np.maximum(axis, 1).astype(np.float32) for axis in cells)
+        down, across = (np.reciprocal(np.maximum(axis, 1), dtype=np.float32) for axis in cells)
         plan.add(unpool_step(out, delta, delta, window, out, plan.threads, (down, across)))
 
 

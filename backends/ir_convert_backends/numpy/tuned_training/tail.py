@@ -1,6 +1,7 @@
 """What follows a layer's product: normalisation, a shortcut, the activation and pooling."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -45,19 +46,22 @@ def is_halving(call: Call) -> bool:
     return is_square and call.input_shape[2:] == doubled
 
 
-def norm_of(plan: TrainingPlan, x: Map, *names: str) -> Norm:
-    """The vectors of these names: mean, variance, gain and bias. One left out changes nothing."""
+def norm_of(
+    plan: TrainingPlan, x: Map, mean: str = "", variance: str = "", gain: str = "", bias: str = ""
+) -> Norm:
+    """The vectors of these names. One that is left out changes nothing."""
 
     def vector(arrays: Mapping[str, Array], name: str, default: float) -> Array:
         return arrays[name] if name in arrays else np.full(x.channels, default, np.float32)
 
-    names = (*names, "", "", "", "")[:4]
-    values = map(vector, [plan.values] * 4, names, (0, 1, 1, 0))
-    return Norm(*values, *(vector(plan.sums, name, 0) for name in names[2:]))
+    defaults = (mean, 0), (variance, 1), (gain, 1), (bias, 0)
+    values: list[Any] = [vector(plan.values, name, default) for name, default in defaults]
+    values += [vector(plan.sums, name, 0) for name in (gain, bias)]
+    return Norm(*values)
 
 
 class Tail:
-    """The rest of a layer, from the map x on. `norm` gives the sums to add to, if nothing else."""
+    """The rest of a layer, from the map x on. Unless it `normalizes`, `norm` only gives sums."""
 
     def __init__(
         self, plan: TrainingPlan, layer: Layer, x: Map, norm: Norm, *, normalizes: bool
@@ -74,18 +78,14 @@ class Tail:
 
     def backward(self, delta: Map, *, learns: bool, may_overwrite: bool) -> Map:
         """The delta of x. If `may_overwrite`, nothing else needs x any more."""
-        plan, by, finish, activation = (
-            self.plan,
-            self.coefficients,
-            self.finish,
-            self.finish.activation,
-        )
+        plan, by, finish = self.plan, self.coefficients, self.finish
+        activation = finish.activation
         is_bare = not (self.normalizes or self.layer.pooled or finish.shortcut)
         # Multiplying by the slope once and for all costs a write, but saves more where the second
         # pass is then not needed, or the slope is dear. A shortcut must get the delta as it met it.
         pays = is_bare or finish.shortcut == ADD_FIRST or activation.kind >= SIGMOID
         gates = pays and activation.kind != LINEAR and finish.shortcut != ADD_LAST
-        if gates or learns or self.norm.count:
+        if gates or learns or self.norm.samples:
             x = delta if is_bare and not gates else self.x  # only a bias learns: x is not needed
             steps = normalization.gather_steps
             plan.add(*steps(x, self.norm, by, finish, delta, plan.threads, gates=gates))
@@ -106,7 +106,7 @@ def tail_alone(plan: TrainingPlan, layer: Layer) -> Backward:
     norm = norm_of(plan, x, *vectors)
     if head.op == "BatchNorm":
         settings = {key: head.attrs[key] for key in _SETTINGS}
-        norm = norm._replace(count=x.pixels if is_rolling(head) else 0, **settings)
+        norm = norm._replace(samples=x.pixels if is_rolling(head) else 0, **settings)
     layer.pooled |= head.op == "MaxPool"
     tail = Tail(plan, layer, x, norm, normalizes=bool(vectors))
     tail.forward()

@@ -51,16 +51,16 @@ class Blocks(NamedTuple):
 def slab_steps(
     transform: Kernel, x: Map, tiles: Tiling, channels: int, threads: int
 ) -> tuple[list[Step], Slabs]:
-    """The steps that transform all of a map, and the slabs of that many channels which they fill."""
+    """The steps that transform a whole map, and the slabs of that many channels that they fill."""
     spectra, firsts = winograd.spectra(tiles.total, channels), range(0, x.channels, channels)
     stride = tiles.size**2 * spectra.stride
     data, zeros = Place(Buffer((len(firsts), stride))), per_channel(0, channels)
-    each, steps = ceil_div(tiles.total, 4 * threads), []
+    each, transforms = ceil_div(tiles.total, 4 * threads), []
     for slab, first in enumerate(firsts):
         part = x.part(first, min(channels, x.channels - first))
         arguments = part, zeros, tiles, 0, each, spectra._replace(data=data + slab * stride)
-        steps.append(Step(transform, ceil_div(tiles.total, each), arguments))
-    return steps, Slabs(spectra._replace(data=data), stride)
+        transforms.append(Step(transform, ceil_div(tiles.total, each), arguments))
+    return transforms, Slabs(spectra._replace(data=data), stride)
 
 
 @Kernel
@@ -87,7 +87,7 @@ def _deep_winograd(
         down, across = Span(row + _DEPTH, _DEPTH), Span(channel, _WIDTH)
         outputs, inputs = (down, across) if how.swapped else (across, down)
         for position in range(positions):
-            share = Span(outputs.first + position, outputs.count - position)
+            share = Span(outputs.first + position, outputs.size - position)
             fetch_filters(how.filters, share, inputs, positions)  # for the next slab
             call(
                 blocks.multiply,
@@ -110,11 +110,9 @@ def suits(tiles: Tiling, inputs: int, outputs: int) -> bool:
     return is_large and tiles.total < 4 * outputs and round_up(outputs, LANES) % _WIDTH == 0
 
 
-def deep_winograd_steps(
-    x: Map, y: Map, how: Packing, tiles: Tiling, finish: Finish, threads: int
-) -> list[Step]:
+def steps(x: Map, y: Map, how: Packing, tiles: Tiling, finish: Finish, threads: int) -> list[Step]:
     positions = tiles.size**2
-    steps, slabs = slab_steps(winograd.input_transform(tiles.size), x, tiles, _DEPTH, threads)
+    transforms, slabs = slab_steps(winograd.input_transform(tiles.size), x, tiles, _DEPTH, threads)
     most = CACHE // 2 // (positions * _WIDTH)
     each = round_up(ceil_div(tiles.total, ceil_div(tiles.total, most)), tile_height(_VECTORS))
     kernels = pack_block, multiplier(_VECTORS), winograd.output_transform(*tiles[:2], False)
@@ -122,4 +120,5 @@ def deep_winograd_steps(
     blocks = Blocks(each, starts, *(kernel.address for kernel in kernels))
     tasks = ceil_div(tiles.total, each) * ceil_div(y.channels, _WIDTH)
     scratch = positions * ((each + _DEPTH) * _WIDTH + 2 * LINE) + block_scratch(how, _DEPTH, _WIDTH)
-    return [*steps, Step(_deep_winograd, tasks, (slabs, tiles, how, blocks, y, finish), scratch)]
+    arguments = slabs, tiles, how, blocks, y, finish
+    return [*transforms, Step(_deep_winograd, tasks, arguments, scratch)]

@@ -67,7 +67,7 @@ class Packing(NamedTuple):
 
 class Span(NamedTuple):
     first: int
-    count: int
+    size: int
 
 
 class Block(NamedTuple):
@@ -114,9 +114,9 @@ def _transform_cells(size: int, taps: int) -> Kernel:
 @traced
 def fetch_filters(filters: Filters, outputs: Span, inputs: Span, every: int) -> None:
     """Start bringing part of the weights, which are seldom in any cache, from memory."""
-    for output in loop(outputs.first, outputs.first + outputs.count, every):
+    for output in loop(outputs.first, outputs.first + outputs.size, every):
         start = filters.data + output * filters.pitch + inputs.first * filters.cells
-        for at in loop(0, inputs.count * filters.cells, LINE):
+        for at in loop(0, inputs.size * filters.cells, LINE):
             prefetch(start + at)
 
 

@@ -56,7 +56,7 @@ _SPAN = 128  # channels in a task of the small kernels
 
 
 class Norm(NamedTuple):
-    """A layer's vectors and settings. Unless `count` is set, the stored statistics are used."""
+    """A layer's vectors and settings. Unless `samples` is set, the stored statistics are used."""
 
     mean: Floats
     variance: Floats
@@ -64,7 +64,7 @@ class Norm(NamedTuple):
     bias: Floats
     gain_sums: Floats
     bias_sums: Floats
-    count: int = 0
+    samples: int = 0
     """How many values each channel has in the mini-batch."""
     rolling_rate: float = 0.0
     epsilon: float = 0.0
@@ -275,7 +275,7 @@ def _deviation(variance: float, epsilon: float, outside: int) -> float:
 def _prepare(task: int, scratch: Floats, norm: Norm, bands: Bands, by: Coefficients) -> None:
     for channel in range(task * _SPAN, min((task + 1) * _SPAN, bands.channels)):
         mean, variance = np.float64(norm.mean[channel]), np.float64(norm.variance[channel])
-        if norm.count:
+        if norm.samples:
             first = np.float64(bands.sums[2 * bands.pitch + channel])
             total = squares = np.float64(0)
             for band in range(bands.size):
@@ -285,8 +285,8 @@ def _prepare(task: int, scratch: Floats, norm: Norm, bands: Bands, by: Coefficie
                 total += sums[0] + count * shift
                 squares += sums[bands.pitch] + shift * (2 * sums[0] + count * shift)
             kept, rate = (mean, variance), norm.rolling_rate
-            mean = first + total / norm.count
-            variance = abs(squares - total * total / norm.count) / (norm.count - 1)
+            mean = first + total / norm.samples
+            variance = abs(squares - total * total / norm.samples) / (norm.samples - 1)
             norm.mean[channel] = (1 - rate) * kept[0] + rate * mean
             norm.variance[channel] = (1 - rate) * kept[1] + rate * variance
         factor = norm.gain[channel] / _deviation(variance, norm.epsilon, norm.epsilon_outside)
@@ -305,9 +305,9 @@ def _settle(task: int, scratch: Floats, norm: Norm, bands: Bands, by: Coefficien
         gain, variance = norm.gain[channel], by.variance[channel]
         norm.bias_sums[channel] += total
         norm.gain_sums[channel] += moment / _deviation(variance, norm.epsilon, norm.epsilon_outside)
-        if norm.count:
+        if norm.samples:
             epsilon = norm.gradient_epsilon
-            indirect = gain / (norm.count * math.sqrt(variance + epsilon))
+            indirect = gain / (norm.samples * math.sqrt(variance + epsilon))
             by.direct[channel] = gain / _deviation(variance, epsilon, norm.gradient_epsilon_outside)
             by.offset[channel] = indirect * total
             by.tilt[channel] = indirect * moment / (variance + epsilon)
@@ -317,7 +317,7 @@ def prepare_steps(x: Map, norm: Norm, by: Coefficients, threads: int) -> list[St
     """Fill the coefficients for the way forward, and move any rolling statistics."""
     bands = _bands(x, threads)
     step = Step(_prepare, ceil_div(x.channels, _SPAN), (norm, bands, by))
-    return [Step(_measure, bands.size, (x, bands)), step] if norm.count else [step]
+    return [Step(_measure, bands.size, (x, bands)), step] if norm.samples else [step]
 
 
 def apply_step(x: Map, by: Coefficients, finish: Finish, y: Map, threads: int) -> Step:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ir_convert_backends.numpy.tuned.kernels.multiply import tile_height
 from ir_convert_backends.numpy.tuned.native.kernel import Kernel
+from ir_convert_backends.numpy.tuned.native.memory import round_up
 from ir_convert_backends.numpy.tuned.native.processor import LANES, LINE
 from ir_convert_backends.numpy.tuned.native.tracing import (
     Floats,
@@ -18,7 +19,7 @@ from ir_convert_backends.numpy.tuned.native.tracing import (
 )
 from ir_convert_backends.numpy.tuned.native.vectors import load, prefetch, splat, store
 
-LANEWISE_HEIGHT = 9  # the cells of the usual depthwise filter
+_LANEWISE_HEIGHT = 9  # the cells of the usual depthwise filter
 
 
 class Factors(NamedTuple):
@@ -34,10 +35,16 @@ class Factors(NamedTuple):
     right_ahead: int
 
 
+def spaced(channels: int) -> int:
+    """A pitch at which one channel of many pixels does not crowd into a few sets of the cache."""
+    pitch = round_up(channels, LANES)
+    return pitch if pitch % (16 * LINE) else pitch + LINE
+
+
 @cache
 def outer_product(vectors: int, lanewise: bool) -> Kernel:
     """The product for this many vectors of columns. If `lanewise`, left's index gains c too."""
-    height = LANEWISE_HEIGHT if lanewise else tile_height(vectors)
+    height = _LANEWISE_HEIGHT if lanewise else tile_height(vectors)
     columns = range(0, vectors * LANES, LANES)
 
     @traced

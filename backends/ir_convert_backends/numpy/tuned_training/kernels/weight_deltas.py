@@ -28,7 +28,7 @@ from ir_convert_backends.numpy.tuned_training.kernels.adjoints import (
 )
 from ir_convert_backends.numpy.tuned_training.kernels.deep_winograd import slab_steps
 from ir_convert_backends.numpy.tuned_training.kernels.filters import Filters, Span, fetch_filters
-from ir_convert_backends.numpy.tuned_training.kernels.outer import Factors, outer_product
+from ir_convert_backends.numpy.tuned_training.kernels.outer import Factors, outer_product, spaced
 
 _BAND = 48  # inputs: whole cache lines, and whole tiles of the outer product
 _BLOCK = 96  # points whose factors stay in the nearest cache
@@ -71,6 +71,10 @@ class Transforms(NamedTuple):
     tiles: Tiling
     transform_x: int
     transform_delta: int
+
+
+_NO_MAP = Map(None, 0, 0, 0, 0, 0)
+_NO_TRANSFORMS = Transforms(_NO_MAP, _NO_MAP, None, Tiling(*[0] * len(Tiling._fields)), 0, 0)
 
 
 class Ending(NamedTuple):
@@ -189,7 +193,7 @@ def _correlate(
         call(fold, task, scratch + floats, pieces, Shares(result, 0, 0, 0), ending)
 
 
-def direct_delta_steps(x: Map, delta: Map, window: Window, sums: Array, threads: int) -> list[Step]:
+def direct_steps(x: Map, delta: Map, window: Window, sums: Array, threads: int) -> list[Step]:
     """x already has its padding. The convolution is depthwise if `sums` has fewer inputs than x."""
     outputs, inputs, cells = sums.shape
     channel, down, across = np.ogrid[:inputs, : window.height, : window.width]
@@ -203,10 +207,11 @@ def direct_delta_steps(x: Map, delta: Map, window: Window, sums: Array, threads:
     ahead = points[-1] * shares.block // len(points), shares.block * delta.pitch
     offsets = rows.ravel().astype(np.int64)
     factors = Factors(x.data, offsets, points, delta.data, delta.pitch, *ahead)
-    return _steps(factors, _NO_TRANSFORMS, pieces, shares, Ending(Filters.of(sums), 0, transpose))
+    ending = Ending(Filters.of(sums), 0, transpose.address)
+    return _steps(factors, _NO_TRANSFORMS, pieces, shares, ending)
 
 
-def winograd_delta_steps(
+def winograd_steps(
     x: Map, delta: Map, window: Window, size: int, sums: Array, threads: int
 ) -> list[Step]:
     tiles = winograd.tiling(delta.images, delta.height, delta.width, window, size)
@@ -230,27 +235,17 @@ def winograd_delta_steps(
         pieces = pieces._replace(panel_stride=panel_stride)
     points = np.arange(tiles.total + 1, dtype=np.int64) * left.pitch
     factors = Factors(left.data, rows, points, right.data, right.pitch, left.stride, right.stride)
-    ending = Ending(Filters.of(sums), filter_delta_transform(size, window.height), transpose)
+    untransform = filter_delta_transform(size, window.height)
+    ending = Ending(Filters.of(sums), untransform.address, transpose.address)
     return steps + _steps(factors, transforms, pieces, shares, ending, scratch)
-
-
-def spaced(channels: int) -> int:
-    """A pitch at which one channel of many pixels does not crowd into a few sets of the cache."""
-    pitch = round_up(channels, LANES)
-    return pitch if pitch % (16 * LINE) else pitch + LINE
-
-
-_NO_MAP = Map(None, 0, 0, 0, 0, 0)
-_NO_TRANSFORMS = Transforms(_NO_MAP, _NO_MAP, None, Tiling(*[0] * len(Tiling._fields)), 0, 0)
 
 
 def _pieces(outputs: int, rows: int, band: int, positions: int, *, lanewise: bool) -> Pieces:
     total = ceil_div(outputs, LANES)
     panels = ceil_div(total, 1 if lanewise else WIDEST)
     vectors = ceil_div(total, panels)
-    kernels = (
-        outer_product(n, lanewise).address for n in (vectors, total - (panels - 1) * vectors)
-    )
+    last = total - (panels - 1) * vectors
+    kernels = (outer_product(count, lanewise).address for count in (vectors, last))
     band = rows if rows < 2 * band else band
     bands, width = ceil_div(rows, band), vectors * LANES
     stride = round_up(band * width, 2 * LINE) + LINE
@@ -261,11 +256,11 @@ def _pieces(outputs: int, rows: int, band: int, positions: int, *, lanewise: boo
 
 def _shares(pieces: Pieces, points: int, block: int, channels: int, threads: int) -> Shares:
     """Divide the points between tasks, unless copies of the result would outweigh the factors."""
-    result = pieces.size * pieces.stride
-    if pieces.size >= 2 * threads and points * channels < 2 * threads * result:
+    result, blocks = pieces.size * pieces.stride, ceil_div(points, block)
+    if pieces.size >= min(2 * threads, blocks) and points * channels < 2 * threads * result:
         return Shares(None, 0, points, ceil_div(points, ceil_div(points, 2 * _BLOCK)))
     floats = result * pieces.positions
-    count = min(threads * (4 if floats <= CACHE // 4 else 1), ceil_div(points, block))
+    count = min(threads * (4 if floats <= CACHE // 4 else 1), blocks)
     each = ceil_div(points, count)
     block = ceil_div(each, ceil_div(each, block))
     return Shares(Place(Buffer((count, floats))), count, points, block)
