@@ -30,6 +30,9 @@ def _counts(x: Tensor, kernel: Ints, strides: Ints, pads: Ints, rounding: Roundi
     counts = window_counts(x.shape[2:], kernel, strides, pads, rounding)
     fault = f"a {describe(kernel)} window does not fit a {describe(x.shape[2:])} map"
     require(min(counts) > 0, fault)
+    # Rounding up pads the map as far as its last window reaches.
+    reach = ((n - 1) * step + size for n, step, size in zip(counts, strides, kernel, strict=True))
+    check_size((*x.shape[:2], *map(max, reach, x.shape[2:])))
     return counts
 
 
@@ -97,11 +100,10 @@ def conv_transpose(
     _check_channels(x, weight, weight.shape[0], groups)
     check_bias(bias, weight.shape[1] * groups)
     extent = dilated(weight.shape[2:], dilations)
-    sizes = (
-        (size - 1) * strides[axis] + extent[axis] - sum(pads[axis :: len(extent)])
-        for axis, size in enumerate(x.shape[2:])
-    )
-    return (x.shape[0], weight.shape[1] * groups, *sizes)
+    uncut = [(size - 1) * strides[axis] + extent[axis] for axis, size in enumerate(x.shape[2:])]
+    leading = x.shape[0], weight.shape[1] * groups
+    check_size((*leading, *uncut))
+    return (*leading, *(size - sum(pads[axis :: len(extent)]) for axis, size in enumerate(uncut)))
 
 
 @conv_transpose.lowering

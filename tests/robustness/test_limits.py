@@ -21,6 +21,9 @@ TOO_MUCH = {
     "padding.cfg": NET + "[maxpool]\npadding=2000000000\nstride=2000000000",
     "tensor.prototxt": INPUT.replace("8", "100000") + DENSE.format(0, 1),
     "weights.prototxt": INPUT + "".join(DENSE.format(i, 1_000_000) for i in range(9)),
+    "overhang.prototxt": INPUT
+    + 'layer { type: "Pooling" bottom: "data" top: "p" '
+    + "pooling_param { kernel_size: 2 stride: 65536 } }",
     "nesting.prototxt": "a {" * 100_000,
     "text.cfg": NET + "#" * MAX_TEXT_BYTES,
 }
