@@ -30,8 +30,9 @@ _SETTLE = 0.1  # seconds in which the last runtime's threads stop spinning
 
 
 def environment(threads: int) -> dict[str, str]:
-    """This process's, with every library on the same threads and no choice of BLAS kernel."""
-    kept = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
+    """This process's, with every library on the same threads and none held back."""
+    handicaps = "OPENBLAS_", "PYTHONDONTWRITEBYTECODE"
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(handicaps)}
     return kept | {"OMP_NUM_THREADS": str(threads)}
 
 

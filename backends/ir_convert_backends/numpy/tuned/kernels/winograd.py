@@ -81,7 +81,7 @@ def locate(tiles: Tiling, tile: int) -> tuple[int, int, int]:
 
 
 def fetch_tile(x: Map, image: int, top: int, left: int, channel: int, side: int) -> None:
-    """Prefetch one vector of each pixel of a square: in practice, the tile below. For traced code."""
+    """Prefetch one vector of each pixel of a square, such as the tile below. For traced code."""
     corner = pixel(x, image, top, left) + channel
     for row, column in np.ndindex(side, side):
         prefetch(corner + (row * x.width + column) * x.pitch)
