@@ -5,6 +5,7 @@ A step is the forward pass, the loss, the backward pass, and an update with mome
 
 import ctypes
 import os
+import re
 import runpy
 import sys
 from functools import partial
@@ -48,36 +49,33 @@ def pytorch(files: list[str], x: Any, threads: int, layout: str = "contiguous_fo
 channels_last = partial(pytorch, layout="channels_last")
 
 
+class _Matrix(ctypes.Structure):
+    _fields_ = (("rows", ctypes.c_int), ("columns", ctypes.c_int), ("data", ctypes.c_void_p))
+
+
+class _Data(ctypes.Structure):
+    _fields_ = (("size", ctypes.c_int * 2), ("xy", _Matrix * 2), ("unused", ctypes.c_byte * 24))
+
+
 def darknet(files: list[str], x: Any, threads: int) -> Run:
-    class Matrix(ctypes.Structure):
-        _fields_ = [("rows", ctypes.c_int), ("columns", ctypes.c_int), ("data", ctypes.c_void_p)]
-
-    class Data(ctypes.Structure):
-        _fields_ = [
-            ("size", ctypes.c_int * 2),
-            ("x", Matrix),
-            ("y", Matrix),
-            ("_", ctypes.c_byte * 24),
-        ]
-
     library, truth = ctypes.CDLL(files[1]), np.load(files[0]).astype(np.float32)
     library.load_network.restype = ctypes.c_void_p
     cfg, weights = map(os.fsencode, [*files[2:], ""][:2])
     net = ctypes.c_void_p(library.load_network(cfg, weights, 0))
     if truth.ndim == 3:
         truth = np.pad(truth, [(0, 0), (0, _boxes(files[2]) - truth.shape[1]), (0, 0)])
-    rows = [np.array([row.ctypes.data for row in array]) for array in (x, truth)]
-    matrices = (
-        Matrix(len(a), a[0].size, r.ctypes.data) for a, r in zip((x, truth), rows, strict=True)
-    )
-    data = Data((0, 0), *matrices)
-    data.kept = x, truth, rows
+    data = _Data()
+    data.kept = [(array, np.array([row.ctypes.data for row in array])) for array in (x, truth)]
+    for index, (array, addresses) in enumerate(data.kept):
+        data.xy[index] = _Matrix(len(array), array[0].size, addresses.ctypes.data)
     return partial(library.train_network, net, data)
 
 
 def _boxes(cfg: str) -> int:
-    """How many boxes darknet's truth has room for, unless the cfg sets `max`."""
-    return 90 if "[yolo]" in Path(cfg).read_text("utf-8") else 30
+    """How many boxes darknet's truth has room for in each image."""
+    text = Path(cfg).read_text("utf-8")
+    given = re.findall(r"(?m)^max\s*=\s*(\d+)", text)
+    return int(given[-1]) if given else 90 if "[yolo]" in text else 30
 
 
 if __name__ == "__main__":

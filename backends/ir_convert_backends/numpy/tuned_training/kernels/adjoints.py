@@ -7,7 +7,7 @@ from operator import add
 import numpy as np
 
 from ir_convert_backends.numpy.tuned.kernels.maps import Map, pixel
-from ir_convert_backends.numpy.tuned.kernels.winograd import Spectra, Tiling, locate
+from ir_convert_backends.numpy.tuned.kernels.winograd import Spectra, Tiling, fetch_tile, locate
 from ir_convert_backends.numpy.tuned.kernels.winograd_transforms import (
     Line,
     on_both_axes,
@@ -58,6 +58,7 @@ def delta_transform(size: int, side: int) -> Kernel:
                 for i in rows
             ]
             for channel in loop(0, delta.channels, LANES):
+                fetch_tile(delta, image, top + side, left, channel, side)
                 target = out.data + slot * out.pitch + channel
                 values = ([load(at + channel) for at in row] for row in tile)
                 for line in on_both_axes(transform, values):

@@ -46,12 +46,12 @@ def _stream(
 ) -> None:
     block, band = divmod(task, (rows.total + rows.each - 1) // rows.each)
     row, start = band * rows.each, block * columns.each
+    height, own = min(rows.each, rows.total - row), factors.rows + row
     for point in range(0, points.total, points.each):
+        depth, offsets = min(points.each, points.total - point), factors.points + point
         for column in range(start, min(start + columns.each, columns.total), width):
-            right, ahead = factors.right + point * factors.pitch + column, factors.right_ahead
-            offsets = factors.rows + row, factors.points + point
-            part = Factors(factors.left, offsets[0], offsets[1], right, factors.pitch, 0, ahead)
-            height, depth = min(rows.each, rows.total - row), min(points.each, points.total - point)
+            right = factors.right + point * factors.pitch + column
+            part = Factors(factors.left, own, offsets, right, factors.pitch, 0, factors.right_ahead)
             place = target + row * pitch + column
             call(multiply, task, scratch, part, height, depth, place, pitch, adds + point)
 

@@ -137,8 +137,8 @@ def pack_block(task: int, scratch: Floats, how: Packing, block: Block) -> None:
         call(how.transposer, task, scratch, source, pitch, turned, rows, rows, columns * cells)
         for index in range(how.chosen_count):
             source, target = turned + how.chosen[index] * rows, scratch + how.chosen[index] * width
-            pitches = cells * rows, cells * width
-            call(how.transposer, 0, scratch, source, pitches[0], target, pitches[1], columns, rows)
+            before, after = cells * rows, cells * width
+            call(how.transposer, task, scratch, source, before, target, after, columns, rows)
     else:
         source = filters.data + block.column * pitch + block.row * cells
         call(how.transposer, task, scratch, source, pitch, scratch, width, columns, rows * cells)

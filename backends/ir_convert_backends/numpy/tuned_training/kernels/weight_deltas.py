@@ -13,15 +13,15 @@ import numpy as np
 from ir_convert.graph import Array
 from ir_convert_backends.numpy.tuned.kernels import winograd
 from ir_convert_backends.numpy.tuned.kernels.layout import transpose
-from ir_convert_backends.numpy.tuned.kernels.maps import Map, Window, ceil_div, per_channel, pixel
+from ir_convert_backends.numpy.tuned.kernels.maps import Map, Window, ceil_div, per_channel
 from ir_convert_backends.numpy.tuned.kernels.multiply import WIDEST
 from ir_convert_backends.numpy.tuned.kernels.winograd import Spectra, Tiling
 from ir_convert_backends.numpy.tuned.native.kernel import Kernel, call, jit
 from ir_convert_backends.numpy.tuned.native.memory import Buffer, Place, round_up
 from ir_convert_backends.numpy.tuned.native.processor import CACHE, LANES, LINE
 from ir_convert_backends.numpy.tuned.native.program import Step
-from ir_convert_backends.numpy.tuned.native.tracing import Floats, loop, traced
-from ir_convert_backends.numpy.tuned.native.vectors import load, prefetch, store
+from ir_convert_backends.numpy.tuned.native.tracing import Floats
+from ir_convert_backends.numpy.tuned.native.vectors import load, store
 from ir_convert_backends.numpy.tuned_training.kernels.adjoints import (
     delta_transform,
     filter_delta_transform,
@@ -112,16 +112,6 @@ def _fold(task: int, scratch: Floats, pieces: Pieces, shares: Shares, ending: En
                 target[at] += source[at]
 
 
-@traced
-def _fetch_tile(x: Map, tiles: Tiling, tile: int, lower: int) -> None:
-    """Start fetching what a tile adds to those above it and to its left."""
-    image, top, left = winograd.locate(tiles, tile)
-    for row in loop(top + lower, top + lower + tiles.side):
-        for column in loop(left, left + tiles.side):
-            for channel in loop(0, x.channels, LINE):
-                prefetch(pixel(x, image, row, column) + channel)
-
-
 @jit
 def _fetch_sums(sums: Filters, pieces: Pieces, piece: int, position: int) -> None:
     """Start fetching one position's share of what a piece will be added to."""
@@ -159,11 +149,7 @@ def _correlate(
             room = Spectra(right, factors.right_ahead, factors.pitch)
             call(t.transform_delta, 0, scratch, t.delta, t.zeros, t.tiles, first, count, room)
         for position in range(pieces.positions):
-            if t.transform_x:
-                for tile in range(first + count + position, first + 2 * count, pieces.positions):
-                    _fetch_tile(t.x, t.tiles, tile, t.tiles.size - t.tiles.side - t.tiles.top)
-                    _fetch_tile(t.delta, t.tiles, tile, 0)
-            elif not shares.size and first + count == end:
+            if not shares.size and first + count == end:
                 _fetch_sums(ending.sums, pieces, task, position)
             for piece in range(own[0], own[1]):
                 panel, band = divmod(piece, pieces.bands)
