@@ -3,6 +3,9 @@
 Each thread starts on its own share of a step's tasks, so that it tends to read what it wrote a step
 earlier, and then helps with the others' shares. A step ends when its tasks are done, not when
 every thread arrives: a thread that is asleep, or busy with another job, holds nobody up.
+
+After a job a helper lingers, in case another follows. Once asleep it is slow to wake, and in a
+virtual machine it is often woken on the very core of the thread that it should help.
 """
 
 import ctypes
@@ -10,6 +13,7 @@ import os
 import sys
 import threading
 from functools import cache
+from itertools import count
 from queue import SimpleQueue
 from typing import Any
 
@@ -34,6 +38,7 @@ HEADER = 3
 """A step's row holds its length, its kernel's address and its task count, and then its slots."""
 _APART = 16  # counters lie 128 bytes apart, so that no two share a cache line
 _SPINS = 2000  # about 50 microseconds; a longer wait suggests that some thread has lost its core
+_LINGER = 5000  # times that a helper offers its core to others before it sleeps: a few milliseconds
 
 
 @traced
@@ -65,7 +70,11 @@ def _work(
     counters: Integers,
     threads: int,
     give_way: int,
+    latest: Integers,
+    job: int,
 ) -> None:
+    if thread == 0 and threads > 1:
+        latest[0] = job  # only now, so that lingering helpers come back to find the GIL free
     for _ in range(steps):
         tasks, finished, done = row[2], counters + threads * _APART, 0
         for turn in range(threads):
@@ -86,6 +95,10 @@ def _work(
             if spins > _SPINS:
                 call_slots(give_way, row, 0, scratch)  # it ignores these arguments
         row, counters = row + row[0], finished + _APART
+    for _ in range(_LINGER if thread else 0):
+        if _read(latest) > job:
+            break
+        call_slots(give_way, row, 0, scratch)
 
 
 @cache
@@ -99,6 +112,7 @@ def _native() -> tuple[Any, int]:
     return prototype(_work.address), ctypes.cast(give_way, ctypes.c_void_p).value or 0
 
 
+_jobs, _latest = count(1), ctypes.c_int64()
 _helpers: list[SimpleQueue[Any]] = []
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_helpers.clear)
@@ -116,13 +130,13 @@ def run_steps(table: NDArray[np.int64], steps: int, scratches: list[int], memory
     work, give_way = _native()
     threads = len(scratches)
     counters = (ctypes.c_int64 * (steps * (threads + 1) * _APART))()
-    slots = (ctypes.c_int64 * 5)(
-        table.ctypes.data, steps, ctypes.addressof(counters), threads, give_way
-    )
+    arguments = table.ctypes.data, steps, ctypes.addressof(counters), threads, give_way
+    slots = (ctypes.c_int64 * 7)(*arguments, ctypes.addressof(_latest), next(_jobs))
     while len(_helpers) < threads - 1:
         jobs: SimpleQueue[Any] = SimpleQueue()
         threading.Thread(target=_help, args=(jobs,), name="irconv", daemon=True).start()
         _helpers.append(jobs)
     for thread in range(1, threads):
-        _helpers[thread - 1].put((work, (slots, thread, scratches[thread]), (counters, memory)))
+        kept_alive = counters, _latest, memory
+        _helpers[thread - 1].put((work, (slots, thread, scratches[thread]), kept_alive))
     work(slots, 0, scratches[0])
