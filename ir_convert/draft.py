@@ -1,7 +1,7 @@
 """A graph under construction, and the tensors that stand for its values."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Union, cast
 
@@ -211,7 +211,7 @@ class Draft:
         """Credit the nodes added inside, and blame any fault, to one layer."""
         outer, self.origin = self.origin, Origin(origin) if isinstance(origin, str) else origin
         try:
-            with located(self.origin or "graph"):
+            with located(self.origin) if self.origin else nullcontext():
                 yield
         finally:
             self.origin = outer

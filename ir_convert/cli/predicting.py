@@ -28,6 +28,11 @@ photo_options = stacked(
 )
 
 
+def engine_for(images: Sequence[Path]) -> str:
+    """A few images are done before the tuned engine would have loaded."""
+    return "plain" if len(images) < 16 else "numpy"
+
+
 def each_image(
     images: Sequence[Path], channels: int, predict: Callable[[Any], T]
 ) -> Iterator[tuple[Path, T]]:

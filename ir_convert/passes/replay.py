@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ir_convert.draft import Draft, Tensor, call_on
+from ir_convert.errors import located
 from ir_convert.graph import Graph, Node
 from ir_convert.shapes import Shape
 
@@ -27,7 +28,7 @@ class Replay:
     def run(self, replace: Callable[[Node], Tensor | None] = lambda node: None) -> "Replay":
         """Copy every node for which `replace` does not return a tensor of its own."""
         for node in self.graph.nodes:
-            with self.draft.layer(node.origin):
+            with located(node), self.draft.layer(node.origin):
                 result = replace(node) or self._copy(node)
                 if not result.name or node.output in self.graph.outputs:
                     result = self.draft.name(result, node.output)

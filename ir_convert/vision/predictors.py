@@ -46,9 +46,9 @@ class _Predictor:
     preprocessing: Preprocessing
     session: Session
 
-    def _open(self, model: Graph, threads: int | None, device: str | None) -> None:
+    def _open(self, model: Graph, threads: int | None, device: str | None, backend: str) -> None:
         self.session = Session(
-            model, threads, backend="torch" if device else "numpy", device=device
+            model, threads, backend="torch" if device else backend, device=device
         )
 
     def _batches(self, images: Iterable[ImageLike], size: int) -> Iterator[tuple[Array, Array]]:
@@ -89,6 +89,7 @@ class Detector(_Predictor):
         labels: StrPath | Sequence[str] | None = None,
         threads: int | None = None,
         device: str | None = None,
+        backend: str = "numpy",
     ) -> None:
         if not model.metadata.get("deployed"):
             require_detector(model)
@@ -98,7 +99,7 @@ class Detector(_Predictor):
         graph = deploy(
             model, boxes="nms", threshold=threshold, nms=nms, letterbox=letterbox, labels=labels
         )
-        self._open(graph, threads, device)
+        self._open(graph, threads, device, backend)
 
     def __call__(self, image: ImageLike) -> list[Box]:
         """The boxes in one image, best first."""
@@ -139,13 +140,14 @@ class Classifier(_Predictor):
         labels: StrPath | Sequence[str] | None = None,
         threads: int | None = None,
         device: str | None = None,
+        backend: str = "numpy",
     ) -> None:
         _require_classifier(model)
         self.preprocessing = Preprocessing.of(
             model, letterbox=letterbox, mean=mean, scale=scale, bgr=bgr
         )
         model = model if labels is None else with_labels(model, labels)
-        self._open(_with_absolute_scores(model), threads, device)
+        self._open(_with_absolute_scores(model), threads, device, backend)
 
     def __call__(self, image: ImageLike, top: int = 5) -> list[Guess]:
         """The likeliest classes of one image, best first."""

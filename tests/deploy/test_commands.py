@@ -213,7 +213,7 @@ def test_exif_orientation(tmp_path, suffix):
 def test_a_grey_model_takes_colour_photos(tmp_path, photo):
     cfg, _ = toys.darknet(tmp_path, "classifier")
     cfg.write_text(cfg.read_text().replace("channels=3", "channels=1"))
-    classifier = ir_convert.Classifier(ir_convert.load(cfg))
+    classifier = ir_convert.Classifier(ir_convert.load(cfg), backend="plain")
     assert classifier(photo) == classifier(Image.open(photo).convert("L"))
 
 

@@ -97,6 +97,7 @@ def test_python(page, workplace):
     names = {"ir_convert": ir_convert, "np": np, "ops": ops, "Trainer": ir_convert.Trainer}
     names |= {"images": images, "truth": truth, "all_images": images, "all_truth": truth}
     names["model"] = ir_convert.load("shapes.cfg", "shapes.weights")
+    names["x"] = np.zeros(names["model"].inputs["data"])
     for block in blocks(page, "python"):
         exec(block, names)
 

@@ -4,7 +4,7 @@ import click
 
 from ir_convert.cli.deployment import image_options, labels_beside
 from ir_convert.cli.options import ModelSource, engine_options, model_source
-from ir_convert.cli.predicting import each_image, photo_options, report
+from ir_convert.cli.predicting import each_image, engine_for, photo_options, report
 
 
 @click.command("classify")
@@ -24,7 +24,7 @@ def command(
 
     files, model = find_images(images), source.load()
     settings["labels"] = settings["labels"] or labels_beside(model, source)
-    classifier = Classifier(model, **settings)
+    classifier = Classifier(model, backend=engine_for(files), **settings)
     channels = classifier.preprocessing.shape[0]
     for file, guesses in each_image(files, channels, lambda pixels: classifier(pixels, top)):
         report(file, "classes", guesses, as_json)

@@ -4,7 +4,7 @@ import click
 
 from ir_convert.cli.deployment import box_options, image_options, labels_beside
 from ir_convert.cli.options import ModelSource, engine_options, model_source
-from ir_convert.cli.predicting import each_image, photo_options, report
+from ir_convert.cli.predicting import each_image, engine_for, photo_options, report
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -33,7 +33,7 @@ def command(
     pictures = _picture_paths(files, draw) if draw else {}
     model = source.load()
     settings["labels"] = settings["labels"] or labels_beside(model, source)
-    detector = Detector(model, **settings)
+    detector = Detector(model, backend=engine_for(files), **settings)
     for file, boxes in each_image(files, detector.preprocessing.shape[0], detector):
         report(file, "boxes", boxes, as_json)
         if draw:
