@@ -1,3 +1,6 @@
+from contextlib import suppress
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -28,25 +31,24 @@ def graph_of():
     return build
 
 
-@pytest.fixture(params=["open", "reread"], ids=["original", "own-reader"])
-def agrees(request, tmp_path):
-    """Check that a written graph gives the engine's numbers: in the real thing, and read back."""
+@pytest.fixture
+def agrees(tmp_path):
+    """Check a written graph's numbers: read back, and in the real thing if one here can run it."""
 
     def check(graph, to, batch=None, **options):
         backend = find_backend(to)
         path = tmp_path / f"out{backend.suffixes[0]}"
         save(graph, path, **options)
-        try:
-            run = getattr(backend, request.param)(path)
-        except RuntimeMissing as missing:
-            pytest.skip(str(missing))
+        runs = [backend.reread(path)]
+        with suppress(RuntimeMissing):
+            runs.append(backend.open(path))
         random = np.random.default_rng(1)
         inputs = {
             name: 3 * random.standard_normal((batch or shape[0], *shape[1:]), np.float32)
             for name, shape in graph.inputs.items()
         }
-        found = run(inputs)
-        for name, expected in Session(graph, backend="plain").run(inputs).items():
+        results = Session(graph, backend="plain").run(inputs).items()
+        for found, (name, expected) in product([run(inputs) for run in runs], results):
             assert np.ptp(expected) > 0
             np.testing.assert_allclose(
                 found[name], expected, rtol=0, atol=2e-5 * np.abs(expected).max(), strict=True
