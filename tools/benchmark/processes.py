@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import median
@@ -19,6 +18,13 @@ Row = list[str]
 HEADER = ["Command", "Seconds", "Beside", "Seconds", "Ratio", "Peak MB"]
 _REPEATS = 5
 _IRCONV = str(Path(sys.executable).with_name("irconv"))
+# A process inherits its parent's peak memory, so a small one stands between.
+_LAUNCH = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 _COMPILE = """
 import sys, numpy, ir_convert
 model = ir_convert.load(*sys.argv[1:])
@@ -32,15 +38,10 @@ def _measure(command: Command, folder: Path, threads: int) -> tuple[float, float
     shutil.rmtree(folder / "out", ignore_errors=True)
     (folder / "out").mkdir()
     os.sync()
-    quiet, start = subprocess.DEVNULL, time.perf_counter()
-    process = subprocess.Popen(
-        command, cwd=folder, stdout=quiet, stderr=quiet, env=environment(threads)
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6
+    launcher = [sys.executable, "-S", "-c", _LAUNCH, *command]
+    output = subprocess.check_output(launcher, cwd=folder, env=environment(threads))
+    seconds, kibibytes = map(float, output.split())
+    return seconds, kibibytes * 1024 / 1e6
 
 
 def _compare(
