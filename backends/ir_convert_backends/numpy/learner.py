@@ -85,9 +85,7 @@ class PlainLearner:
     def __init__(self, threads: int | None) -> None:
         self.device, self._threads, self._controller = Device(), threads, ThreadpoolController()
 
-    def plan(
-        self, graph: Graph, values: Mapping[str, Array], sums: Mapping[str, Array]
-    ) -> Plan:
+    def plan(self, graph: Graph, values: Mapping[str, Array], sums: Mapping[str, Array]) -> Plan:
         return PlainPlan(self, legalize(graph, supports, "the NumPy learner"), values, sums)
 
     def limit(self) -> AbstractContextManager[object]:
