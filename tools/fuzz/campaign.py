@@ -1,7 +1,9 @@
 """One reader's samples, and the damaged input that each seed makes of them."""
 
+import re
 import tempfile
 import warnings
+from contextlib import chdir
 from pathlib import Path
 from random import Random
 
@@ -10,6 +12,9 @@ from fuzz.readers import READERS
 from ir_convert import ModelError, ModelWarning
 
 _TEXT_SUFFIXES = (".cfg", ".data", ".json", ".names", ".prototxt", ".txt")
+_LISTS = (".data", ".txt")
+_PATH_TO_ELSEWHERE = re.compile(rb"\.\.|(?<![\w.])[/\\]")
+"""A dataset may name any folder, so the fuzzer must not make such names up."""
 
 
 class Campaign:
@@ -25,15 +30,19 @@ class Campaign:
         sample, donor = random.choices(self.samples, k=2)
         files, target = dict(sample.files), random.choice(sample.targets)
         files[target] = self._damaged(target, files[target], donor.files[target], random)
+        if Path(target).suffix in _LISTS:
+            files[target] = _PATH_TO_ELSEWHERE.sub(b"_", files[target])
         for name, data in files.items():
             (folder / name).write_bytes(data)
         return [folder / name for name in sample.arguments]
 
     def accepts(self, seed: int) -> bool:
         """Whether the reader gave a model. Any exception but ModelError escapes."""
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            paths = self.write(seed, Path(folder))
-            with warnings.catch_warnings():
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            folder = Path(scratch, "input")  # a dataset's paths may also start one folder up
+            folder.mkdir()
+            paths = self.write(seed, folder)
+            with chdir(folder), warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 try:
                     self.reader.read(*paths)
