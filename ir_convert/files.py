@@ -1,12 +1,15 @@
 """Read files without copying them, and write them whole or not at all."""
 
+import filecmp
 import mmap
 import os
 import re
+import shutil
 import stat
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import BinaryIO
 
@@ -25,6 +28,7 @@ _IMPOSTORS = {
     ),
     rb"PK\x03\x04|\x1f\x8b\x08": "is a compressed archive: unpack it first",
 }
+_protected = ContextVar[set[StrPath] | None]("protected", default=None)
 
 
 @contextmanager
@@ -46,6 +50,8 @@ def mapped(path: Path) -> memoryview:
             data = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
     for pattern, what in _IMPOSTORS.items():
         require(not re.match(pattern, data[:1024]), f"{path} {what}")
+    if (protected := _protected.get()) is not None:
+        protected.add(path)
     return data
 
 
@@ -84,27 +90,95 @@ def write_floats(file: BinaryIO, arrays: Iterable[Array]) -> None:
 def staged(path: StrPath, protect: Iterable[StrPath] = ()) -> Iterator[Path]:
     """Yield a stand-in for `path` in an empty folder. On success, move all of it beside `path`.
 
-    Renaming leaves a mapped old file intact. The main file goes last, so whoever finds it finds
-    its companions. Nothing moves if it would replace one of the files in `protect`.
+    Renaming leaves a mapped old file intact. Links are followed and permissions kept, as a plain
+    write would. Nothing moves if it would replace one of the files in `protect`.
     """
     path, protect = Path(path), list(protect)
     with os_faults(path):
-        require(path.name and not path.is_dir(), f"{path} is a folder: give a file name")
-        path.parent.mkdir(parents=True, exist_ok=True)
+        require(path.name, f"{path} is a folder: give a file name")
+        refuse_overwriting(path, protect)
+        home = _followed(path).parent
+        home.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(
-            prefix=".irconv-", dir=path.parent, ignore_cleanup_errors=True
+            prefix=".irconv-", dir=home, ignore_cleanup_errors=True
         ) as folder:
             yield Path(folder, path.name)
-            files = [file for file in Path(folder).iterdir() if file.is_file()]
-            for file in files:
-                refuse_overwriting(path.with_name(file.name), protect)
-                with file.open("rb+") as written:
-                    os.fsync(written.fileno())
-            for file in sorted(files, key=lambda file: file.name == path.name):
-                file.replace(path.with_name(file.name))
+            targets = {}
+            # The main file goes last, so whoever finds it finds its companions.
+            for file in sorted(Path(folder).iterdir(), key=lambda file: file.name == path.name):
+                if file.is_file():
+                    refuse_overwriting(path.with_name(file.name), protect)
+                    targets[file] = _followed(path.with_name(file.name))
+                    _prepare(file, targets[file])
+            if _changes_one_file(targets):
+                for file, target in targets.items():
+                    file.replace(target)
+            else:
+                _replace_together(targets, home)
+
+
+@contextmanager
+def protecting_inputs(named: Iterable[StrPath] = ()) -> Iterator[None]:
+    """Inside, `staged` replaces neither the `named` files nor any that `mapped` has read.
+
+    That covers the files which a model itself names, such as a class tree or external weights.
+    """
+    token = _protected.set(set(named))
+    try:
+        yield
+    finally:
+        _protected.reset(token)
 
 
 def refuse_overwriting(target: Path, inputs: Iterable[StrPath]) -> None:
-    require(not target.is_dir(), f"{target} is a folder")
-    if target.exists() and any(Path(file).exists() and target.samefile(file) for file in inputs):
+    """Refuse to replace an input, a write-protected file, or anything that is not a file."""
+    if not target.exists():
+        return
+    require(not target.is_dir(), f"{target} is a folder: give a file name")
+    require(target.is_file(), f"{target} is not a regular file: choose another output name")
+    inputs = [*inputs, *(_protected.get() or ())]
+    if any(Path(file).exists() and target.samefile(file) for file in inputs):
         raise ModelError(f"{target} is an input of this command: choose another output name")
+    require(os.access(target, os.W_OK), f"{target} is write-protected")
+
+
+def _followed(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # Path.resolve raises RuntimeError on a loop of links
+
+
+def _prepare(file: Path, target: Path) -> None:
+    """Flush a file to disk, and give it the permissions of the one that it is to replace."""
+    with file.open("rb+") as written:
+        os.fsync(written.fileno())
+    with suppress(OSError):  # there is no old file, or the disk has no permissions
+        shutil.copymode(target, file)
+
+
+def _changes_one_file(targets: Mapping[Path, Path]) -> bool:
+    """Whether all files but the largest are as they were, as when only the weights are new."""
+    smaller = sorted(targets, key=lambda file: file.stat().st_size)[:-1]
+    return all(
+        targets[file].exists() and filecmp.cmp(file, targets[file], shallow=False)
+        for file in smaller
+    )
+
+
+def _replace_together(targets: Mapping[Path, Path], home: Path) -> None:
+    """Move every old file out before any new one moves in, and undo it all on a failure.
+
+    No file system renames two files at once. A kill between these renames leaves files missing,
+    and the old ones safe, but never new weights beside an old structure.
+    """
+    previous = Path(tempfile.mkdtemp(prefix="irconv-previous-", dir=home))
+    moves = [(old, previous / new.name) for new, old in targets.items() if old.exists()][::-1]
+    moves += targets.items()
+    try:
+        for source, destination in moves:
+            source.replace(destination)
+    except BaseException:
+        for source, destination in reversed(moves):
+            if destination.exists() and not source.exists():
+                destination.replace(source)
+        previous.rmdir()
+        raise
+    shutil.rmtree(previous, ignore_errors=True)
