@@ -13,6 +13,7 @@ from ir_convert.errors import ModelWarning, located
 from ir_convert.graph import Graph
 from ir_convert.loading import load
 from ir_convert.training import distributed, starting
+from ir_convert.training.data.background import loader_threads
 from ir_convert.training.data.dataset import Dataset, open_dataset
 from ir_convert.training.data.layout import Layout
 from ir_convert.training.data.recipe import read_recipe
@@ -67,8 +68,11 @@ class Job:
             self._announce(trainer, train, str(recipe), model.metadata["darknet"]["dialect"])
             group.gather(0)  # every rank has looked at the folder before rank 0 changes it
             run = Run(trainer, model, train, recipe, results)
+            workers = self.workers
+            if workers is None:
+                workers = loader_threads(in_memory=train.images.has_room, on_cpu=not self.device)
             with deferred_signals() as stop:
-                finished = run.train(stop, save_every=self.save_every, workers=self.workers)
+                finished = run.train(stop, workers=workers, save_every=self.save_every)
         if not finished:
             saved = f"stopped after batch {trainer.iteration:,}, and saved {results.checkpoint}"
             self._say(f"{saved}: run this again with --resume to go on")

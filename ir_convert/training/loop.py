@@ -4,7 +4,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from ir_convert.errors import ModelError, warn
 from ir_convert.graph import Graph
-from ir_convert.training.data.background import ahead, loader_threads
+from ir_convert.training.data.background import ahead
 from ir_convert.training.data.batches import Batches
 from ir_convert.training.data.dataset import Dataset
 from ir_convert.training.data.recipe import ClassifierRecipe, DetectorRecipe
@@ -24,7 +24,7 @@ from ir_convert.training.trainer import Trainer
 
 _BATCHES_BETWEEN_SAVES = 100
 _SECONDS_BETWEEN_SAVES = 600
-_TIME_FOR_SAVING = 0.01
+_SHARE_FOR_SAVING = 0.01
 _SECONDS_BETWEEN_LINES = 30
 _SECONDS_TO_END_A_BATCH = 3
 
@@ -35,6 +35,11 @@ class Stop:
 
     signal: int = 0
     time: float = 0.0
+
+    @property
+    def is_overdue(self) -> bool:
+        """Whether it has waited too long for the batch to end."""
+        return bool(self.signal) and time.monotonic() > self.time + _SECONDS_TO_END_A_BATCH
 
 
 @contextmanager
@@ -57,6 +62,28 @@ def deferred_signals() -> Iterator[Stop]:
             signal.signal(number, handler)
 
 
+class _SavingTimes:
+    """Every so many batches, and in any case every few minutes.
+
+    Unless that number was given, a turn is skipped where saving would take too much of the time.
+    """
+
+    def __init__(self, every: int | None) -> None:
+        self._every = every
+        self._saved_at = self._affordable_at = time.monotonic()
+
+    def run_if_due(self, batch: int, save: Callable[[], None]) -> None:
+        now = time.monotonic()
+        if self._every:
+            is_turn = batch % self._every == 0
+        else:
+            is_turn = batch % _BATCHES_BETWEEN_SAVES == 0 and now > self._affordable_at
+        if is_turn or now > self._saved_at + _SECONDS_BETWEEN_SAVES:
+            save()
+            self._saved_at = time.monotonic()
+            self._affordable_at = now + (self._saved_at - now) / _SHARE_FOR_SAVING
+
+
 class Run:
     """A trainer with its data and its files. Every rank has one, and rank 0's alone writes."""
 
@@ -72,6 +99,7 @@ class Run:
         self._names, self._fingerprint = dataset.names, dataset.fingerprint()
         self._batches = Batches(dataset, recipe, trainer.settings)
         self._steps: int = trainer.extra["steps"] if trainer.extra else 0
+        """This rank's mini-batches since the latest update."""
         self._saved_batch = trainer.iteration if trainer.extra else None
         self._log: Log | None = None
         if trainer.extra and trainer.extra.get("dataset") != self._fingerprint:
@@ -88,13 +116,11 @@ class Run:
         darknet = {**model.metadata["darknet"], "net": net}
         return replace(model, metadata={**model.metadata, "darknet": darknet})
 
-    def train(
-        self, stop: Stop, *, save_every: int | None = None, workers: int | None = None
-    ) -> bool:
+    def train(self, stop: Stop, *, workers: int, save_every: int | None = None) -> bool:
         """Returns whether the schedule was finished. Either way the run has been saved."""
         trainer = self._trainer
         try:
-            self._feed(stop, save_every, workers or loader_threads())
+            self._feed(stop, _SavingTimes(save_every), workers)
         except Diverged as fault:
             self._report()
             kept = "No checkpoint had been written yet"
@@ -107,37 +133,32 @@ class Run:
             self._results.write_model("final", self.model, self._names)
         return finished
 
-    def _feed(self, stop: Stop, save_every: int | None, workers: int) -> None:
+    def _feed(self, stop: Stop, saving: _SavingTimes, workers: int) -> None:
         trainer, settings = self._trainer, self._trainer.settings
         updates = range(trainer.iteration, settings.max_batches)
         positions = (x * settings.subdivisions + place for x in updates for place in trainer.share)
         loaded = ahead(self._batches, islice(positions, self._steps, None), workers)
-        saved_at = updated_at = affordable_at = time.monotonic()
+        updated_at = time.monotonic()
         with closing(loaded), closing(_Progress(updates, silent=not self._log)) as progress:
             for images, truth in loaded:
                 trainer.step(images, truth)
-                self._steps, now = (self._steps + 1) % len(trainer.share), time.monotonic()
+                self._steps = (self._steps + 1) % len(trainer.share)
                 if self._steps:
                     # Only whole batches can be resumed by several ranks, so they are preferred.
-                    is_overdue = stop.signal and now > stop.time + _SECONDS_TO_END_A_BATCH
-                    if is_overdue and trainer.group.size == 1:
+                    if stop.is_overdue and trainer.group.size == 1:
                         return
                     continue
-                if self._log:
-                    loss, rate = trainer.batch_loss or 0.0, trainer.learning_rate
-                    row = self._log.add(
-                        trainer.iteration, trainer.seen, loss, rate, now - updated_at
-                    )
-                    progress.show(row)
-                updated_at = now
+                started_at, updated_at = updated_at, time.monotonic()
+                self._record(updated_at - started_at, progress)
                 if trainer.group.any(bool(stop.signal)) or trainer.iteration == updates.stop:
                     return
-                is_turn = not trainer.iteration % (save_every or _BATCHES_BETWEEN_SAVES)
-                is_due = is_turn and (save_every or now > affordable_at)
-                if is_due or now > saved_at + _SECONDS_BETWEEN_SAVES:
-                    self._save()
-                    saved_at = time.monotonic()
-                    affordable_at = now + (saved_at - now) / _TIME_FOR_SAVING
+                saving.run_if_due(trainer.iteration, self._save)
+
+    def _record(self, seconds: float, progress: "_Progress") -> None:
+        if self._log:
+            trainer = self._trainer
+            loss, rate = trainer.batch_loss or 0.0, trainer.learning_rate
+            progress.show(self._log.add(trainer.iteration, trainer.seen, loss, rate, seconds))
 
     def _save(self) -> None:
         extra = {"steps": self._steps, "dataset": self._fingerprint}

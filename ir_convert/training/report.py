@@ -14,6 +14,7 @@ from ir_convert.files import os_faults, staged
 
 _WIDTH, _HEIGHT = 800, 440
 _LEFT, _TOP, _RIGHT, _BOTTOM = 70, 40, 770, 390
+_COLUMNS = (_RIGHT - _LEFT) // 2
 
 
 class Row(NamedTuple):
@@ -88,10 +89,13 @@ def chart(rows: Sequence[Row], batches: int, title: str) -> str:
         parts.append(f'<path d="M{x_of(batch):.1f} {_TOP}V{_BOTTOM}" stroke="#eee"/>')
         parts.append(_text(x_of(batch), _BOTTOM + 18, f"{batch:,}", "middle"))
 
-    columns = np.array_split(points, min(len(points), (_RIGHT - _LEFT) // 2)) if len(points) else []
+    # Each column of the chart sums up a run of batches, which starts at one of these rows.
+    starts = np.linspace(0, len(points), min(len(points), _COLUMNS), endpoint=False, dtype=int)
+    centres, mean = np.add.reduceat(points, starts).T / np.diff(starts, append=len(points))
+    most, least = (extreme.reduceat(points[:, 1], starts) for extreme in (np.maximum, np.minimum))
     means, tops, bottoms = (
-        [f"{x_of(x[:, 0].mean()):.1f},{y_of(summary(x[:, 1])):.1f}" for x in columns]
-        for summary in (np.mean, np.max, np.min)
+        [f"{x_of(batch):.1f},{y_of(loss):.1f}" for batch, loss in zip(centres, losses, strict=True)]
+        for losses in (mean, most, least)
     )
     parts.append(f'<polygon points="{" ".join(tops + bottoms[::-1])}" fill="#c6dbef"/>')
     parts.append(f'<polyline points="{" ".join(means)}" fill="none" stroke="#08519c"/>')

@@ -36,17 +36,16 @@ class Results:
     def check(self, inputs: Sequence[Path], *, may_replace: bool) -> None:
         """Refuse to write over the run's inputs, or over an earlier run's weights."""
         with os_faults(self.folder):
-            try:
-                for file in [*self._trained(), self.log, self.chart]:
-                    refuse_overwriting(file, inputs)
-            except ModelError:
-                raise ModelError(
-                    f"this run would replace {file}, which it reads: go on with the run that "
-                    "wrote it (--resume), or choose another folder (--output)"
-                ) from None
+            for file in filter(Path.exists, [*self._trained(), self.log, self.chart]):
+                if any(file.samefile(source) for source in inputs if source.exists()):
+                    raise ModelError(
+                        f"this run would replace {file}, which it reads: go on with the run that "
+                        "wrote it (--resume), or choose another folder (--output)"
+                    )
+                refuse_overwriting(file, ())
             earlier = next(filter(Path.exists, self._trained()), None)
         if earlier and not may_replace:
-            go_on = "go on with that run (--resume), " * self.checkpoint.exists()
+            go_on = "go on with that run (--resume), " if self.checkpoint.exists() else ""
             raise ModelError(
                 f"{earlier} is from an earlier run: {go_on}choose another folder (--output), or "
                 "replace its results (--overwrite)"

@@ -44,7 +44,7 @@ def blocks():
 @pytest.mark.parametrize("to_source", [(1.3, 0, -4.1, 0, 0.7, -2), (-0.9, 0.3, 30, 0.2, 0.8, -3.3)])
 def test_warping_agrees_with_pillow(to_source):
     pixels = np.random.default_rng(0).integers(0, 256, (25, 31, 3), np.uint8)
-    canvas, fill = np.full((3, 40, 36), -1, np.float32), np.float32([0.25, 0.5, 0.75])
+    canvas, fill = np.full((3, 40, 36), -1, np.float32), (0.25, 0.5, 0.75)
     warp(pixels, canvas, (2, 3, 36, 39), tuple(map(float, to_source)), fill)
     for plane, source, colour in zip(canvas, pixels.transpose(2, 0, 1), fill, strict=True):
         expected = Image.fromarray(source / np.float32(255)).transform(

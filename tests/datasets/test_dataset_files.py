@@ -8,7 +8,8 @@ from PIL import Image
 import ir_convert
 from ir_convert import ModelError
 from ir_convert.errors import ModelWarning
-from ir_convert.training.data.dataset import Images, open_dataset
+from ir_convert.training.data.cache import Images
+from ir_convert.training.data.dataset import open_dataset
 from ir_convert.training.data.labels import ClassFinder
 from ir_convert.training.data.layout import Layout
 

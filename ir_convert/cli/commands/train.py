@@ -43,7 +43,11 @@ _COUNT = click.IntRange(min=1)
     metavar="MB",
     help="Memory for decoded images.",
 )
-@click.option("--workers", type=_COUNT, help="Threads that load images.  [default: half the cores]")
+@click.option(
+    "--workers",
+    type=click.IntRange(min=0),
+    help="Threads that load images; 0 loads them between steps.  [default: what suits the run]",
+)
 @engine_options
 @click.option("--mixed-precision", is_flag=True, help="With --device, run products in bfloat16.")
 def command(**options: Any) -> None:

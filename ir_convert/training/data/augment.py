@@ -16,9 +16,9 @@ from ir_convert.training.data.chance import below, coin, factor
 from ir_convert.training.data.dataset import Dataset
 from ir_convert.training.data.labels import Label
 from ir_convert.training.data.pixels import Rectangle, distort, mean_colour, warp
-from ir_convert.training.data.recipe import ClassifierRecipe, DetectorRecipe, Recipe
+from ir_convert.training.data.recipe import ClassifierRecipe, DetectorRecipe, Mix, Recipe
 
-_BLACK, _GREY = np.zeros(3, np.float32), np.full(3, 0.5, np.float32)
+_BLACK, _GREY = 0.0, 0.5
 
 
 def _whole(canvas: Array) -> Rectangle:
@@ -35,9 +35,8 @@ def _quarters(canvas: Array, random: Random) -> list[Rectangle]:
 def _recolour(canvas: Array, area: Rectangle, recipe: Recipe, random: Random) -> None:
     if (recipe.hue, recipe.saturation, recipe.exposure) != (0, 1, 1):
         hue = random.uniform(-recipe.hue, recipe.hue)
-        distort(
-            canvas, area, hue, factor(recipe.saturation, random), factor(recipe.exposure, random)
-        )
+        saturation, exposure = factor(recipe.saturation, random), factor(recipe.exposure, random)
+        distort(canvas, area, hue, saturation, exposure)
 
 
 def _part(canvas: Array, area: Rectangle) -> Array:
@@ -64,30 +63,41 @@ class ClassifierSamples:
 
     def draw(self, index: int, canvas: Array, truth: Array, random: Random) -> None:
         """Fill the canvas from image `index`, and the zeroed truth with each class's share."""
-        recipe, whole = self.recipe, _whole(canvas)
-        mix = recipe.mix[below(len(recipe.mix), random)] if recipe.mix and coin(random) else None
-        areas = _quarters(canvas, random) if mix == "mosaic" else [whole]
-        if mix == "cutmix":
-            areas.append(_patch(canvas, random))
-        others = [below(len(self.dataset), random) for _ in areas[1:]]
-        shares = [_part(canvas, area).size / canvas.size for area in areas[1:]]
-        for image, area in zip([index, *others], areas, strict=True):
-            self._paint(image, canvas, area, random)
-        if mix == "mixup":
-            others, shares, second = [below(len(self.dataset), random)], [0.5], canvas.copy()
-            self._paint(others[0], second, whole, random)
-            canvas[:] = (canvas + second) / 2
-        for image, share in zip([index, *others], [1 - sum(shares), *shares], strict=True):
+        recipe = self.recipe
+        if recipe.mix and coin(random):
+            shares = self._mixed(recipe.mix[below(len(recipe.mix), random)], index, canvas, random)
+        else:
+            self._paint(index, canvas, _whole(canvas), random)
+            shares = [(index, 1.0)]
+        for image, share in shares:
             truth[self.dataset.categories[image]] += share
         if smoothing := recipe.label_smooth_eps:
             truth[:] = truth * (1 - smoothing) + (1 - truth) * smoothing / max(len(truth) - 1, 1)
         if recipe.blur and random.random() < 0.25:
             _blur(canvas, 15 if recipe.blur == 1 else recipe.blur)
 
+    def _mixed(
+        self, mix: Mix, index: int, canvas: Array, random: Random
+    ) -> list[tuple[int, float]]:
+        """Paint the image together with others, and return each with its share of the canvas."""
+        whole = _whole(canvas)
+        if mix == "mixup":
+            self._paint(index, canvas, whole, random)
+            other, second = below(len(self.dataset), random), np.empty_like(canvas)
+            self._paint(other, second, whole, random)
+            canvas[:] = (canvas + second) / 2
+            return [(index, 0.5), (other, 0.5)]
+        areas = _quarters(canvas, random) if mix == "mosaic" else [whole, _patch(canvas, random)]
+        images = [index, *(below(len(self.dataset), random) for _ in areas[1:])]
+        for image, area in zip(images, areas, strict=True):
+            self._paint(image, canvas, area, random)
+        shares = [_part(canvas, area).size / canvas.size for area in areas[1:]]
+        return list(zip(images, [1 - sum(shares), *shares], strict=True))
+
     def _paint(self, index: int, canvas: Array, area: Rectangle, random: Random) -> None:
         """A square of the image, zoomed, turned and shifted, and stretched to the canvas."""
         recipe, pixels = self.recipe, self.dataset.pixels(index)
-        (rows, columns, _), (_, height, width) = pixels.shape, canvas.shape
+        (rows, columns, channels), (_, height, width) = pixels.shape, canvas.shape
         aspect = factor(recipe.aspect, random)
         tall = min(rows, columns * aspect) / random.uniform(recipe.min_ratio, recipe.max_ratio)
         wide, corner = tall * aspect, []
@@ -98,10 +108,10 @@ class ClassifierSamples:
         if recipe.flip and coin(random):
             x, step_x = x + wide, -step_x
         angle = radians(random.uniform(-recipe.angle, recipe.angle))
-        c, s = cos(angle), sin(angle)
-        to_x = c * step_x, -s * step_y, c * x - s * y + columns / 2
-        to_y = s * step_x, c * step_y, s * x + c * y + rows / 2
-        warp(pixels, canvas, area, (*to_x, *to_y), _BLACK)
+        cosine, sine = cos(angle), sin(angle)
+        to_x = cosine * step_x, -sine * step_y, cosine * x - sine * y + columns / 2
+        to_y = sine * step_x, cosine * step_y, sine * x + cosine * y + rows / 2
+        warp(pixels, canvas, area, (*to_x, *to_y), (_BLACK,) * channels)
         _recolour(canvas, area, recipe, random)
 
 
@@ -112,15 +122,12 @@ def _patch(canvas: Array, random: Random) -> Rectangle:
     return x, y, x + w, y + h
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class _Span:
     """Along one axis, where an image's two edges land, in shares of the canvas."""
 
     start: float
     end: float
-
-    def __call__(self, share: float) -> float:
-        return self.start + share * (self.end - self.start)
 
     def shifted(self, cut: float, *, before: bool) -> "_Span":
         """Moved so that what is in view ends at a mosaic's cut, or begins there."""
@@ -129,12 +136,17 @@ class _Span:
         return _Span(self.start + shift, self.end + shift)
 
     def to_source(self, canvas_size: int, source_size: int) -> tuple[float, float]:
+        """The source's pixels for each of the canvas's, and where in them the canvas starts."""
         step = source_size / (self.end - self.start)
         return step / canvas_size, -self.start * step
 
     def clipped(self, centre: float, size: float, low: float, high: float) -> tuple[float, float]:
         """A box's centre and size on the canvas, within the image and within the bounds."""
-        first, last = sorted((self(max(centre - size / 2, 0)), self(min(centre + size / 2, 1))))
+        length = self.end - self.start
+        first = self.start + max(centre - size / 2, 0) * length
+        last = self.start + min(centre + size / 2, 1) * length
+        if length < 0:  # mirrored
+            first, last = last, first
         first, last = max(first, low), min(last, high)
         return (first + last) / 2, last - first
 
@@ -163,33 +175,32 @@ class DetectorSamples:
             boxes += self._paint(below(len(self.dataset), random), second, _whole(canvas), random)
             canvas[:] = (canvas + second) / 2
         # Order matters: later boxes take a slot from earlier ones, and spare ones are dropped.
-        if kept := sorted(boxes, key=lambda _: random.random())[: len(truth)]:
-            truth[: len(kept)] = kept
+        boxes.sort(key=lambda _: random.random())
+        for row, box in enumerate(boxes[: len(truth)]):
+            truth[row] = box
 
     def _paint(
         self, index: int, canvas: Array, area: Rectangle, random: Random, tile: int | None = None
     ) -> list[Label]:
+        """Paint one image, and return its boxes. `tile` is the area's number in a mosaic."""
         recipe, pixels = self.recipe, self.dataset.pixels(index)
-        (rows, columns, _), (_, height, width) = pixels.shape, canvas.shape
-        wider = columns * height / (rows * width)
+        (rows, columns, channels), (_, height, width) = pixels.shape, canvas.shape
+        wider = columns * height / (rows * width)  # the image's aspect over the canvas's
         if recipe.pjreddie and not recipe.letter_box:
-            (xs, ys), fill = self._placed(wider, random), _GREY
+            (xs, ys), fill = self._placed(wider, random), (_GREY,) * channels
         else:
             (xs, ys), fill = self._cropped(wider, random), mean_colour(pixels)
         if recipe.flip and coin(random):
             xs = _Span(1 - xs.start, 1 - xs.end)
-        left, top, right, bottom = (
-            area[0] / width,
-            area[1] / height,
-            area[2] / width,
-            area[3] / height,
-        )
+        left, right = area[0] / width, area[2] / width
+        top, bottom = area[1] / height, area[3] / height
         if tile is not None:
             is_left, is_top = tile % 2 == 0, tile < 2
             xs = xs.shifted(right if is_left else left, before=is_left)
             ys = ys.shifted(bottom if is_top else top, before=is_top)
-        (a, c), (e, f) = xs.to_source(width, columns), ys.to_source(height, rows)
-        warp(pixels, canvas, area, (a, 0.0, c, 0.0, e, f), fill)
+        step_x, start_x = xs.to_source(width, columns)
+        step_y, start_y = ys.to_source(height, rows)
+        warp(pixels, canvas, area, (step_x, 0.0, start_x, 0.0, step_y, start_y), fill)
         _recolour(canvas, area, recipe, random)
 
         boxes = []
@@ -198,7 +209,10 @@ class DetectorSamples:
             (x, w), (y, h) = xs.clipped(x, w, left, right), ys.clipped(y, h, top, bottom)
             if w >= least_w and h >= least_h:
                 boxes.append(Label(x, y, w, h, category))
-        self._degrade(canvas, area, boxes, random)
+        if recipe.blur:
+            self._blur_some(canvas, area, boxes, random)
+        if recipe.gaussian_noise and coin(random):
+            _add_noise(_part(canvas, area), recipe.gaussian_noise / 255, random)
         return boxes
 
     def _placed(self, wider: float, random: Random) -> tuple[_Span, _Span]:
@@ -228,9 +242,11 @@ class DetectorSamples:
             spans.append(_Span(-near / (1 - near - far), (1 - near) / (1 - near - far)))
         return spans[0], spans[1]
 
-    def _degrade(self, canvas: Array, area: Rectangle, boxes: list[Label], random: Random) -> None:
-        recipe, (_, height, width) = self.recipe, canvas.shape
-        kernel = (0, 1, recipe.blur)[below(3, random)] if recipe.blur else 0
+    def _blur_some(
+        self, canvas: Array, area: Rectangle, boxes: list[Label], random: Random
+    ) -> None:
+        _, height, width = canvas.shape
+        kernel = (0, 1, self.recipe.blur)[below(3, random)]
         if kernel == 1:  # only the background
             sharp = canvas.copy()
             _blur(_part(canvas, area), 17)
@@ -239,12 +255,12 @@ class DetectorSamples:
         elif kernel:  # never so much that the smallest object is lost
             sides = (min(box.w * width, box.h * height) for box in boxes)
             _blur(_part(canvas, area), min([kernel, *(int(side / 8) for side in sides)]))
-        if recipe.gaussian_noise and coin(random):
-            part, generator = _part(canvas, area), np.random.default_rng(below(2**53, random))
-            part += generator.standard_normal(part.shape, np.float32) * (
-                recipe.gaussian_noise / 255
-            )
-            part.clip(0, 1, out=part)
+
+
+def _add_noise(part: Array, deviation: float, random: Random) -> None:
+    generator = np.random.default_rng(below(2**53, random))
+    part += generator.standard_normal(part.shape, np.float32) * deviation
+    part.clip(0, 1, out=part)
 
 
 def _in_pixels(boxes: Iterable[Label], width: int, height: int) -> Iterable[Rectangle]:

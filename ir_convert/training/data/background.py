@@ -9,18 +9,32 @@ from typing import TypeVar
 T = TypeVar("T")
 R = TypeVar("R")
 
+_FEW_CORES = 4
+
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def loader_threads() -> int:
-    """Enough to feed a GPU. A thread that is ahead sleeps, and takes nothing from the step."""
+def loader_threads(*, in_memory: bool = False, on_cpu: bool = True) -> int:
+    """Enough to feed a GPU. A thread that is ahead sleeps, and takes nothing from the step.
+
+    With no file to wait for, and a step that fills the few cores there are, it is none: passing
+    the GIL and a core to and fro costs more than augmenting does.
+    """
+    if in_memory and on_cpu and cores() <= _FEW_CORES:
+        return 0
     return max(1, min(cores() // 2, 8))
 
 
 def ahead(function: Callable[[T], R], items: Iterable[T], workers: int) -> Generator[R, None, None]:
-    """`map`, in order. Unlike an executor's, it never holds more than a few results."""
+    """`map`, in order. Unlike an executor's, it never holds more than a few results.
+
+    With no workers, each result is made when it is asked for.
+    """
+    if not workers:
+        yield from map(function, items)
+        return
     pool, pending = ThreadPoolExecutor(workers, "irconv-data"), deque[Future[R]]()
     try:
         for item in items:

@@ -1,9 +1,10 @@
 """A split of a dataset, with every image and label checked before any is used."""
 
-import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import xxhash
@@ -12,45 +13,18 @@ from tqdm import tqdm
 from ir_convert.errors import ModelError, require, warn
 from ir_convert.graph import Array, Graph
 from ir_convert.training.data.background import ahead, cores
-from ir_convert.training.data.labels import ClassFinder, label_file, read_boxes
+from ir_convert.training.data.cache import Images
+from ir_convert.training.data.labels import ClassFinder, read_boxes
 from ir_convert.training.data.layout import Entry, Layout, class_folders
 from ir_convert.vision.heads import class_count, darknet_heads, is_detector
-from ir_convert.vision.images import Pixels, read_image
+from ir_convert.vision.images import Pixels
 from ir_convert.vision.labels import read_labels
 from ir_convert.vision.preprocessing import image_input
 
+T = TypeVar("T")
+
 _FAULTS_SHOWN = 20
 _CHUNK = 64
-_OVERHEAD = 400
-"""The bytes that Python spends on each cached image."""
-
-
-class Images:
-    """Decodes images, and keeps the first that fit in memory.
-
-    Each epoch reads all of them in a new order, so no later choice would be a better one.
-    """
-
-    def __init__(self, channels: int, detail: int = 1, cache_bytes: int = 0) -> None:
-        self._channels, self._detail, self._room = channels, detail, cache_bytes
-        self._kept: dict[Path, Pixels] = {}
-        self._lock = threading.Lock()
-
-    def __getitem__(self, path: Path) -> Pixels:
-        if (pixels := self._kept.get(path)) is None:
-            pixels = read_image(path, self._channels, at_least=self._detail)
-            with self._lock:
-                if self._room > 0:
-                    self._room -= pixels.nbytes + _OVERHEAD
-                    self._kept[path] = pixels
-        return pixels
-
-    def check(self, path: Path) -> None:
-        """Decode the whole file, since a cut one has a sound header, and as small as may be."""
-        if self._room > 0:
-            self[path]
-        else:
-            read_image(path, self._channels, at_least=1)
 
 
 @dataclass(frozen=True)
@@ -86,26 +60,23 @@ def open_dataset(
         detail: The shorter side down to which a large image may be decoded.
         cache_bytes: The memory for decoded images.
     """
-    classes = class_count(model)
+    classes = class_count(model) or 0
     require(classes, "the model is neither a detector nor a classifier with one output")
     images = Images(model.inputs[image_input(model)][1], detail, cache_bytes)
-    entries, names = layout.entries(split), _names(layout, model, classes or 0, "names", "labels")
-    dataset = Dataset(names, images, [entry.path for entry in entries])
+    entries, names = layout.entries(split), _names(layout, model, classes, "names", "labels")
+    paths, where = [entry.path for entry in entries], layout.location(split)
     if is_detector(model):
-        faults = _add_boxes(dataset, entries)
-    else:
-        labels = _names(layout, model, len(names), "labels", "names")
-        faults = _add_categories(dataset, entries, labels, layout.location(split))
-    faults |= _unreadable(images, entries, split)
-    if faults:
-        lines = [line for index in sorted(faults) for line in faults[index].splitlines()]
-        more = len(lines) - _FAULTS_SHOWN
-        lines[_FAULTS_SHOWN:] = [f"and {more:,} more"] * (more > 0)
-        heading = f"{len(faults):,} of {len(entries):,} images in {layout.location(split)}"
-        raise ModelError("\n  ".join([f"{heading} cannot be used:", *lines]))
-    if dataset.boxes and not any(map(len, dataset.boxes)):
-        raise ModelError(f"every label file of {layout.location(split)} is empty")
-    return dataset
+        return Dataset(names, images, paths, boxes=_boxes(entries, len(names), images, where))
+    finder = ClassFinder(_names(layout, model, len(names), "labels", "names"))
+    find = finder.by_folder if class_folders(where) else finder.by_path
+
+    def category(entry: Entry) -> int:
+        try:
+            return find(entry.text)
+        except ModelError as fault:
+            raise ModelError(entry.blame(f"{entry.path}: {fault}")) from None
+
+    return Dataset(names, images, paths, categories=[*_checked(entries, category, images, where)])
 
 
 def _names(layout: Layout, model: Graph, classes: int, *keys: str) -> list[str]:
@@ -144,60 +115,47 @@ def _misfit(what: str, count: int, model: Graph) -> ModelError:
     return ModelError(f"{message}: to train on it, set {advice}")
 
 
-def _add_categories(
-    dataset: Dataset, entries: Sequence[Entry], labels: Sequence[str], where: Path
-) -> dict[int, str]:
-    finder, faults = ClassFinder(labels), {}
-    find = finder.by_folder if class_folders(where) else finder.by_path
-    for index, entry in enumerate(entries):
-        try:
-            dataset.categories.append(find(entry.text))
-        except ModelError as fault:
-            faults[index] = _at(entry, f"{entry.path}: {fault}")
-    return faults
-
-
-def _add_boxes(dataset: Dataset, entries: Sequence[Entry]) -> dict[int, str]:
-    faults, sticking_out = {}, []
-    for index, entry in enumerate(entries):
-        try:
-            file = label_file(entry.path)
-        except ModelError as fault:
-            faults[index] = _at(entry, str(fault))
-            continue
-        try:
-            boxes = read_boxes(file, len(dataset.names))
-        except ModelError as fault:
-            faults[index] = str(fault)
-            continue
+def _boxes(entries: Sequence[Entry], classes: int, images: Images, where: Path) -> list[Array]:
+    rows, sticking_out = [], []
+    for boxes in _checked(entries, lambda entry: read_boxes(entry, classes), images, where):
         sticking_out += [place for place, box in boxes.items() if box.sticks_out]
-        dataset.boxes.append(np.array(list(boxes.values()), np.float32).reshape(-1, 5))
+        rows.append(np.array(list(boxes.values()), np.float32).reshape(-1, 5))
+    require(any(map(len, rows)), f"every label file of {where} is empty")
     if sticking_out:
         warn(
             f"{sticking_out[0]}: the box sticks out of its image ({len(sticking_out):,} in all). "
             "Training clips such boxes. Are x and y the centre, as they must be?"
         )
-    return faults
+    return rows
 
 
-def _unreadable(images: Images, entries: Sequence[Entry], split: str) -> dict[int, str]:
-    def check(start: int) -> dict[int, str]:
-        faults = {}
-        for index, entry in enumerate(entries[start : start + _CHUNK], start):
+def _checked(
+    entries: Sequence[Entry], read_truth: Callable[[Entry], T], images: Images, where: Path
+) -> Iterator[T]:
+    """Each entry's truth, while threads decode the images. All faults are raised at the end."""
+
+    def image_fault(entry: Entry) -> str | None:
+        try:
+            images.check(entry.path)
+        except ModelError as fault:
+            return entry.blame(str(fault))
+        return None
+
+    chunks = (entries[start : start + _CHUNK] for start in range(0, len(entries), _CHUNK))
+    verdicts = ahead(lambda chunk: list(map(image_fault, chunk)), chunks, min(cores(), 8))
+    faults = []
+    with tqdm(entries, f"checking {where.name}", unit="image", leave=False, disable=None) as bar:
+        for entry, unreadable in zip(bar, chain.from_iterable(verdicts), strict=True):
+            if unreadable:
+                faults.append(unreadable)
+                continue
             try:
-                images.check(entry.path)
+                yield read_truth(entry)
             except ModelError as fault:
-                faults[index] = _at(entry, str(fault))
-        return faults
-
-    faults: dict[int, str] = {}
-    title = f"checking {split}"
-    with tqdm(desc=title, total=len(entries), unit="image", leave=False, disable=None) as bar:
-        for found in ahead(check, range(0, len(entries), _CHUNK), min(cores(), 8)):
-            faults |= found
-            bar.update(min(_CHUNK, len(entries) - bar.n))
-    return faults
-
-
-def _at(entry: Entry, message: str) -> str:
-    return f"{entry.place}: {message}" if entry.place else message
+                faults.append(str(fault))
+    if faults:
+        lines = [line for fault in faults for line in fault.splitlines()]
+        if len(lines) > _FAULTS_SHOWN:
+            lines[_FAULTS_SHOWN:] = [f"and {len(lines) - _FAULTS_SHOWN:,} more"]
+        heading = f"{len(faults):,} of {len(entries):,} images in {where} cannot be used:"
+        raise ModelError("\n  ".join([heading, *lines]))

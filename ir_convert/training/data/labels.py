@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ir_convert.errors import ModelError, require
 from ir_convert.files import os_faults, printable
-from ir_convert.training.data.layout import text_lines
+from ir_convert.training.data.layout import Entry, text_lines
 
 _IMAGE_FOLDER = re.compile("JPEGImages|images|raw")
 _ROUNDING = 0.01
@@ -30,19 +30,31 @@ class Label(NamedTuple):
         return reach > 0.5 + _ROUNDING
 
 
-def label_file(image: Path) -> Path:
-    """The labels of an image: beside it, or in a folder named labels in place of images."""
-    places = [folder / f"{image.stem}.txt" for folder in _label_folders(image.parent)]
+def read_boxes(entry: Entry, classes: int) -> dict[str, Label]:
+    """An image's boxes, each under its file and line."""
+    boxes, faults = {}, []
+    for place, line in text_lines(_label_file(entry)):
+        try:
+            boxes[place] = _parse(line, classes)
+        except ModelError as fault:
+            faults.append(f"{place}: {fault}")
+    require(not faults, "\n".join(faults))
+    return boxes
+
+
+def _label_file(entry: Entry) -> Path:
+    """It lies beside the image, or in a folder named labels in place of images."""
+    image, name = entry.path, f"{entry.path.stem}.txt"
+    places = [folder / name for folder in _label_folders(image.parent)]
     with os_faults(image):
         found = [place for place in places if place.is_file()]
-        require(
-            found,
-            f"{image} has no label file: looked for {' and '.join(map(str, places))} "
-            "(an image with no objects needs an empty one)",
-        )
-        for other in found[1:]:
-            same = other.read_bytes().split() == found[0].read_bytes().split()
-            require(same, f"{image} has two label files that differ: {found[0]} and {other}")
+        others = (x for x in found[1:] if x.read_bytes().split() != found[0].read_bytes().split())
+        if other := next(others, None):
+            fault = f"{image} has two label files that differ: {found[0]} and {other}"
+            raise ModelError(entry.blame(fault))
+    if not found:
+        fault = f"{image} has no label file: looked for {' and '.join(map(str, places))}"
+        raise ModelError(entry.blame(f"{fault} (an image with no objects needs an empty one)"))
     return found[0]
 
 
@@ -55,18 +67,6 @@ def _label_folders(folder: Path) -> list[Path]:
     return [folder, *(x for x in rewritten if x.is_dir())]
 
 
-def read_boxes(file: Path, classes: int) -> dict[str, Label]:
-    """A file's boxes, each under its file and line."""
-    boxes, faults = {}, []
-    for place, line in text_lines(file):
-        try:
-            boxes[place] = _parse(line, classes)
-        except ModelError as fault:
-            faults.append(f"{place}: {fault}")
-    require(not faults, "\n".join(faults))
-    return boxes
-
-
 def _parse(line: str, classes: int) -> Label:
     try:
         category, x, y, w, h = map(float, line.split())
@@ -74,17 +74,21 @@ def _parse(line: str, classes: int) -> Label:
         hint = ": use decimal points, and spaces between the numbers" if "," in line else ""
         found = printable(line[:80])
         raise ModelError(f"expected `class x y width height`, found {found!r}{hint}") from None
-    require(
-        category.is_integer() and 0 <= category < classes,
-        f"class {category:g} is unknown: the model's classes are 0 to {classes - 1}",
-    )
-    for name, value in {"x": x, "y": y, "width": w, "height": h}.items():
-        is_size = len(name) > 1
-        if not (0 < value <= 1 + _ROUNDING if is_size else 0 <= value <= 1):
-            rule = "above 0 and at most 1" if is_size else "from 0 to 1"
-            hint = ": divide pixels by the image's size" if value >= 2 else ""
-            raise ModelError(f"the box is out of range: {name} is {value:g}, not {rule}{hint}")
+    if not (category.is_integer() and 0 <= category < classes):
+        known = f"the model's classes are 0 to {classes - 1}"
+        raise ModelError(f"class {category:g} is unknown: {known}")
+    for name, centre in ("x", x), ("y", y):
+        if not 0 <= centre <= 1:
+            raise _out_of_range(name, centre, "from 0 to 1")
+    for name, size in ("width", w), ("height", h):
+        if not 0 < size <= 1 + _ROUNDING:
+            raise _out_of_range(name, size, "above 0 and at most 1")
     return Label(x, y, w, h, int(category))
+
+
+def _out_of_range(name: str, value: float, rule: str) -> ModelError:
+    hint = ": divide pixels by the image's size" if value >= 2 else ""
+    return ModelError(f"the box is out of range: {name} is {value:g}, not {rule}{hint}")
 
 
 class ClassFinder:

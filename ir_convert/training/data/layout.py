@@ -24,6 +24,10 @@ class Entry:
     place: str = ""
     """The list and line that name it."""
 
+    def blame(self, fault: str) -> str:
+        """The message of a fault, after the list and line if there are any."""
+        return f"{self.place}: {fault}" if self.place else fault
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -135,8 +139,8 @@ class Layout:
         return {} if len(with_images) > 1 and {*found.values()} < {*with_images} else found
 
     def _listed(self, listing: Path) -> list[Entry]:
-        lines = [(place, _portable(line)) for place, line in text_lines(listing)]
         roots = list(dict.fromkeys([self._root(), *self._roots(), *_and_above(listing.parent)]))
+        lines = ((place, _portable(line)) for place, line in text_lines(listing))
         return [Entry(_first_found(roots, text), text, place) for place, text in lines]
 
 

@@ -1,6 +1,6 @@
 """The two passes over pixels that augmentation needs, compiled so that they free the GIL.
 
-They run beside the training step, on the same cores, so each touches a pixel once.
+They take their time from the training step, on the same cores, so each touches a pixel once.
 """
 
 from collections.abc import Callable
@@ -8,19 +8,21 @@ from typing import TypeVar, cast
 
 import numba
 import numpy as np
-from numpy.typing import NDArray
 
 from ir_convert.graph import Array
+from ir_convert.vision.images import Pixels
 
 F = TypeVar("F", bound=Callable[..., object])
-Pixels = NDArray[np.uint8]
 Level = np.uint8 | np.float32
 Rectangle = tuple[int, int, int, int]
 """Left, top, right and bottom, in whole pixels."""
 Affine = tuple[float, float, float, float, float, float]
 """(a, b, c, d, e, f) takes the point (x, y) to (ax + by + c, dx + ey + f)."""
+Colour = tuple[float, ...]
+"""A level for each channel. Numba knows a tuple's length, so it unrolls the loops over one."""
 
 _f32 = np.float32
+_index = np.uint32  # unsigned, which spares the test for an index that counts from the end
 _UNIT = _f32(1 / 255)
 
 
@@ -32,7 +34,7 @@ def _compiled(function: F) -> F:
         return cast(F, numba.njit(**options)(function))
 
 
-def warp(pixels: Pixels, canvas: Array, area: Rectangle, to_source: Affine, fill: Array) -> None:
+def warp(pixels: Pixels, canvas: Array, area: Rectangle, to_source: Affine, fill: Colour) -> None:
     """Paint an area of a (C, H, W) canvas with bilinear samples of (H, W, C) pixels, over 255.
 
     Pixel i covers i to i + 1. What falls outside the source gets the colour `fill`.
@@ -43,10 +45,10 @@ def warp(pixels: Pixels, canvas: Array, area: Rectangle, to_source: Affine, fill
 
 @_compiled
 def _neighbours(place: float, size: int) -> tuple[np.uint32, np.uint32, np.float32]:
-    """The pixels on either side, unsigned to spare a test for negatives, and the second's share."""
+    """The pixels on either side, and the second's share."""
     place = min(max(place - 0.5, 0.0), size - 1.0)
     first = int(place)
-    return np.uint32(first), np.uint32(min(first + 1, size - 1)), _f32(place - first)
+    return _index(first), _index(min(first + 1, size - 1)), _f32(place - first)
 
 
 @_compiled
@@ -56,59 +58,71 @@ def _between(first: Level, second: Level, share: np.float32) -> np.float32:
 
 @_compiled
 def _warp_turned(
-    pixels: Pixels, canvas: Array, area: Rectangle, to_source: Affine, fill: Array
+    pixels: Pixels, canvas: Array, area: Rectangle, to_source: Affine, fill: Colour
 ) -> None:
-    height, width, channels = pixels.shape
+    """Find a row's places in a loop that runs on vectors, and then fetch their pixels."""
+    height, width, _ = pixels.shape
     a, b, c, d, e, f = to_source
+    start, count = area[0], area[2] - area[0]
+    lefts, rights = np.empty(count, _index), np.empty(count, _index)
+    tops, bottoms = np.empty(count, _index), np.empty(count, _index)
+    across, down, inside = np.empty(count, _f32), np.empty(count, _f32), np.empty(count, np.bool_)
     for row in range(area[1], area[3]):
-        for column in range(area[0], area[2]):
-            x = a * (column + 0.5) + b * (row + 0.5) + c
-            y = d * (column + 0.5) + e * (row + 0.5) + f
-            inside = 0 <= x < width and 0 <= y < height
-            left, right, across = _neighbours(x, width)
-            top, bottom, down = _neighbours(y, height)
-            for k in range(channels):
-                upper = _between(pixels[top, left, k], pixels[top, right, k], across)
-                lower = _between(pixels[bottom, left, k], pixels[bottom, right, k], across)
-                canvas[k, row, column] = _between(upper, lower, down) * _UNIT if inside else fill[k]
+        for i in range(count):
+            x = a * (start + i + 0.5) + b * (row + 0.5) + c
+            y = d * (start + i + 0.5) + e * (row + 0.5) + f
+            inside[i] = (x >= 0) & (x < width) & (y >= 0) & (y < height)
+            lefts[i], rights[i], across[i] = _neighbours(x, width)
+            tops[i], bottoms[i], down[i] = _neighbours(y, height)
+        for i in range(count):
+            left, right, top, bottom = lefts[i], rights[i], tops[i], bottoms[i]
+            for k in range(len(fill)):
+                upper = _between(pixels[top, left, k], pixels[top, right, k], across[i])
+                lower = _between(pixels[bottom, left, k], pixels[bottom, right, k], across[i])
+                level = _between(upper, lower, down[i]) * _UNIT
+                canvas[k, row, _index(start + i)] = level if inside[i] else _f32(fill[k])
 
 
 @_compiled
 def _warp_upright(
-    pixels: Pixels, canvas: Array, area: Rectangle, to_source: Affine, fill: Array
+    pixels: Pixels, canvas: Array, area: Rectangle, to_source: Affine, fill: Colour
 ) -> None:
     """Blend two source rows, then pick from the blend by tables that all rows share."""
     height, width, channels = pixels.shape
     a, _, c, _, e, f = to_source
-    count, length = area[2] - area[0], width * channels
-    lefts, rights = np.empty(count, np.uint32), np.empty(count, np.uint32)
-    shares, blend = np.empty(count, np.float32), np.empty(length + channels, np.float32)
-    for k in range(channels):
-        blend[length + k] = fill[k]  # one more pixel, for the columns outside the source
+    start, count, length = area[0], area[2] - area[0], width * channels
+    lefts, rights, across = np.empty(count, _index), np.empty(count, _index), np.empty(count, _f32)
     for i in range(count):
-        x = a * (area[0] + i + 0.5) + c
-        left, right, shares[i] = _neighbours(x, width)
+        x = a * (start + i + 0.5) + c
+        left, right, across[i] = _neighbours(x, width)
         lefts[i] = left * channels if 0 <= x < width else length
         rights[i] = right * channels if 0 <= x < width else length
-    rows = pixels.reshape(height, length)
+    rows, blend = pixels.reshape(height, length), np.empty(length + channels, _f32)
+    for k in range(channels):
+        blend[length + k] = fill[k]  # one more pixel, for the columns outside the source
     for row in range(area[1], area[3]):
         y = e * (row + 0.5) + f
+        if not 0 <= y < height:
+            for k in range(channels):
+                canvas[k, row, start : start + count] = fill[k]
+            continue
         top, bottom, down = _neighbours(y, height)
-        upper, lower = rows[top], rows[bottom]
         for i in range(length):
-            blend[i] = _between(upper[i], lower[i], down) * _UNIT
-        for k in range(channels):
-            line, source = canvas[k, row, area[0] : area[2]], blend[k:]
-            if 0 <= y < height:
-                for i in range(count):
-                    line[i] = _between(source[lefts[i]], source[rights[i]], shares[i])
-            else:
-                line[:] = fill[k]
+            blend[i] = _between(rows[top, i], rows[bottom, i], down) * _UNIT
+        for i in range(count):
+            left, right, share = lefts[i], rights[i], across[i]
+            for k in range(len(fill)):
+                level = _between(blend[left + _index(k)], blend[right + _index(k)], share)
+                canvas[k, row, _index(start + i)] = level
+
+
+def mean_colour(pixels: Pixels) -> Colour:
+    """The mean of about a thousand evenly spread pixels, over 255."""
+    return tuple(_sampled_means(pixels).tolist())
 
 
 @_compiled
-def mean_colour(pixels: Pixels) -> Array:
-    """The mean of about a thousand evenly spread pixels, over 255."""
+def _sampled_means(pixels: Pixels) -> Array:
     height, width, channels = pixels.shape
     total, count = np.zeros(channels, np.float32), 0
     for row in range(0, height, 1 + height // 32):
