@@ -76,11 +76,12 @@ class Trainer:
         self.share = range(self.group.rank * each, (self.group.rank + 1) * each)
         """Which of each batch's mini-batches this rank must be given, in order."""
 
-        self._source, self._loss, self._heads = model, loss, find_heads(model, loss)
+        self._loss, self._heads = loss, find_heads(model, loss)
         prepare: Prepare = plugin("learners", backend)
         self._learner = prepare(threads=threads, device=device, mixed_precision=mixed_precision)
         graph = for_training(model, self._heads, self.settings.rolling_rate).graph
         self._variables = Variables(model, graph, self.settings, self._learner.device, self.group)
+        self._source = _with_data(model, self._variables.on_host())  # lets the given weights go
         self._progress = Progress.start(model, self.settings, seen, ranks)
         self._releases = releases(model)
         self._plans: dict[object, tuple[TrainingGraph, Plan]] = {}
@@ -116,16 +117,14 @@ class Trainer:
     def model(self) -> Graph:
         """A snapshot, ready for `save` or `Session`. Later steps do not change it."""
         require(not (self.group.rank and self._progress.steps), "within a batch, ask rank 0")
-        parameters, metadata = dict(self._source.parameters), dict(self._source.metadata)
-        for name, data in self._variables.snapshot().items():
-            parameters[name] = replace(parameters[name], data=data)
+        metadata = dict(self._source.metadata)
         if "darknet" in metadata:
             metadata["darknet"] = {**metadata["darknet"], "seen": self.seen}
         else:
             metadata["seen"] = self.seen
         if self._progress.updates:
             metadata.pop("untrained", None)
-        return replace(self._source, parameters=parameters, metadata=metadata)
+        return replace(_with_data(self._source, self._variables.snapshot()), metadata=metadata)
 
     def step(self, x: Inputs, truth: Any) -> float:
         """Learn from one mini-batch, and return its loss. Each batch's last step updates.
@@ -307,6 +306,11 @@ class Trainer:
     def _diverge(self, graph: Graph, inputs: Mapping[str, Array], otherwise: str) -> NoReturn:
         fault = forward_fault(graph, inputs, self._learner, self._variables) or otherwise
         raise Diverged(f"update {self.iteration + 1} diverged: {fault}")
+
+
+def _with_data(model: Graph, arrays: Mapping[str, Array]) -> Graph:
+    changed = {name: replace(model.parameters[name], data=data) for name, data in arrays.items()}
+    return replace(model, parameters={**model.parameters, **changed})
 
 
 def _truth_for(head: Head, truth: Any) -> Any:

@@ -100,6 +100,10 @@ class Variables:
         self.value_views = self.packing.views(self.weights)
         self.value_views |= self.statistic_packing.views(self.statistics)
 
+    def on_host(self) -> dict[str, Array]:
+        """The weights and statistics, with no copy if the device is the host."""
+        return {name: self.device.get(view) for name, view in self.value_views.items()}
+
     def snapshot(self) -> dict[str, Array]:
         return self.packing.unpack(self.weights) | self.statistic_packing.unpack(self.statistics)
 

@@ -1,4 +1,6 @@
+import gc
 import runpy
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -313,3 +315,14 @@ def test_batch_norm_of_one_value_is_refused(load_cfg):
     model = load_cfg(f"{NET} [connected] output=3 batch_normalize=1 [softmax]")
     with pytest.raises(ModelError, match="at least 2 images"):
         Trainer(model, "plain").step(X[:1], LABELS[:1])
+
+
+def test_the_trainer_lets_go_of_the_weights_that_it_was_given():
+    net = GraphBuilder()
+    model = net.build(net.dense(net.input("x", (None, 3)), 2))
+    given = [weakref.ref(parameter.data) for parameter in model.parameters.values()]
+    trainer = Trainer(model, loss="sse", batch=1)
+    trainer.step(np.ones((1, 3)), np.ones((1, 2)))
+    del net, model
+    gc.collect()
+    assert given and not any(reference() is not None for reference in given)
