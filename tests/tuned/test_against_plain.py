@@ -3,35 +3,16 @@
 import numpy as np
 import pytest
 
-from ir_convert import GraphBuilder, Session, ops
+from ir_convert import Session, ops
+from tuned.drawing import RandomGraph
 
 LARGE = np.random.default_rng(0).standard_normal((1024, 5001), np.float32) / 70
 
 
-class Case:
-    """A graph being drawn at random."""
-
-    def __init__(self, seed):
-        self.rng, self.builder, self.inputs = np.random.default_rng(seed), GraphBuilder(), {}
-
-    def pick(self, *choices):
-        return choices[self.rng.integers(len(choices))]
-
-    def ints(self, low, high, count):
-        return tuple(map(int, self.rng.integers(low, high + 1, count)))
-
-    def input(self, *shape):
-        name = f"x{len(self.inputs)}"
-        self.inputs[name] = self.rng.standard_normal(shape, np.float32)
-        return self.builder.input(name, shape)
-
+class Case(RandomGraph):
     def map(self, channels=None, least=1, most=20):
         channels = channels or self.pick(1, 3, 8, 16, 21, 48, 70)
         return self.input(self.pick(1, 1, 3), channels, *self.ints(least, most, 2))
-
-    def weight(self, *shape):
-        scale = np.prod(shape[1:]) ** -0.5
-        return self.builder.parameter("", self.rng.standard_normal(shape) * scale)
 
     def conv(self, x, outputs, kernel=(1, 1), groups=1, **attrs):
         weight = self.weight(outputs, x.shape[1] // groups, *kernel)

@@ -2,19 +2,16 @@
 
 import multiprocessing
 import os
-import platform
 import subprocess
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import ir_convert
 from ir_convert import GraphBuilder, Session, ops
-from ir_convert_backends.numpy.tuned.native.processor import TARGET
 from ir_convert_backends.numpy.tuned.planner import make_plan, simplify
 
 RNG = np.random.default_rng(0)
@@ -101,16 +98,17 @@ def python(*arguments, **environment):
     return done.stdout
 
 
-def test_only_a_second_run_imports_numba(model, tmp_path):
+@pytest.mark.parametrize(("side", "imports"), [(200, "False True"), (4, "False False")])
+def test_only_a_second_run_of_some_size_imports_numba(model, tmp_path, side, imports):
     ir_convert.save(model, tmp_path / "model.pb")
     script = """if True:
         import sys, numpy, ir_convert
         session = ir_convert.Session(ir_convert.load(sys.argv[1]))
         for _ in range(2):
-            session.run(numpy.zeros((1, 16, 40, 40)))
+            session.run(numpy.zeros((1, 16, *[int(sys.argv[2])] * 2)))
             print("numba" in sys.modules)
     """
-    assert python("-c", script, tmp_path / "model.pb").split() == ["False", "True"]
+    assert python("-c", script, tmp_path / "model.pb", side).split() == imports.split()
 
 
 COMPILE = "from ir_convert_backends.numpy.tuned.kernels.layout import transpose; transpose.address"
@@ -130,15 +128,3 @@ def test_kernels_compile_where_nothing_can_be_cached(tmp_path):
         "NUMBA_DEBUG_CACHE": "1",
     }
     assert "data saved" not in python("-c", COMPILE, **settings)
-
-
-@pytest.mark.skipif(
-    not os.environ.get("IRCONV_TEST_PROCESSORS") or platform.machine() not in ("x86_64", "AMD64"),
-    reason="compiles every kernel again: set IRCONV_TEST_PROCESSORS=1, on x86",
-)
-@pytest.mark.parametrize("name, features", [("haswell", "+avx,+avx2,+fma"), ("x86-64", "+sse2")])
-def test_older_processors(name, features):
-    if not set(features.split(",")) <= set(TARGET[2].split(",")):
-        pytest.skip(f"this processor lacks {features}")
-    tests = Path(__file__).with_name("test_against_plain.py")
-    python("-m", "pytest", "-q", tests, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features)

@@ -5,33 +5,14 @@ import os
 import numpy as np
 import pytest
 
-from ir_convert import GraphBuilder, ops
+from ir_convert import ops
 from ir_convert.backend import plugin
+from tuned.drawing import RandomGraph
 
 SEEDS = range(int(os.environ.get("TUNED_TRAINING_SEEDS", "6")))
 
 
-class Case:
-    """A graph being drawn at random."""
-
-    def __init__(self, seed):
-        self.rng, self.builder, self.inputs = np.random.default_rng(seed), GraphBuilder(), {}
-
-    def pick(self, *choices):
-        return choices[self.rng.integers(len(choices))]
-
-    def ints(self, low, high, count):
-        return tuple(map(int, self.rng.integers(low, high + 1, count)))
-
-    def input(self, *shape):
-        name = f"x{len(self.inputs)}"
-        self.inputs[name] = self.rng.standard_normal(shape, np.float32)
-        return self.builder.input(name, shape)
-
-    def weight(self, *shape):
-        scale = np.prod(shape[1:]) ** -0.5
-        return self.builder.parameter("", self.rng.standard_normal(shape) * scale)
-
+class Case(RandomGraph):
     def map(self, channels=None, least=2, most=14):
         """A map whose delta shows in the sums of the layer that made it."""
         x = self.input(self.pick(2, 3), 3, *self.ints(least, most, 2))

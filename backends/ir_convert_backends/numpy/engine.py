@@ -1,6 +1,6 @@
 """The plain engine: each node's kernel, in order."""
 
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -30,12 +30,11 @@ def interpreter(graph: Graph, threads: int | None) -> Runner:
     # Blobs lie at any offset in a caffemodel, and BLAS takes aligned memory only.
     stored = {name: np.require(p.data, requirements="A") for name, p in graph.parameters.items()}
     steps = [(node, bind(node), graph.last_uses(node)) for node in graph.nodes]
-    is_limited = threads and any(node.op in _BLAS_OPS for node in graph.nodes)
+    blas_threads = threads if any(node.op in _BLAS_OPS for node in graph.nodes) else None
 
     def run(inputs: Arrays) -> dict[str, Array]:
         values = {**stored, **inputs}
-        limit = _blas().limit(limits=threads) if is_limited else nullcontext()
-        with limit, np.errstate(all="ignore"):
+        with limit_blas(blas_threads), np.errstate(all="ignore"):
             for node, kernel, finished in steps:
                 try:
                     values[node.output] = kernel(*map(values.get, node.inputs))
@@ -46,6 +45,11 @@ def interpreter(graph: Graph, threads: int | None) -> Runner:
         return {name: np.array(values[name], np.float32, order="C") for name in graph.outputs}
 
     return run
+
+
+def limit_blas(threads: int | None) -> AbstractContextManager[object]:
+    """Hold NumPy's matrix products to that many threads, if a number is given."""
+    return _blas().limit(limits=threads) if threads else nullcontext()
 
 
 @cache

@@ -1,19 +1,20 @@
 """The plain learner: each node's kernel in order, then each one's backward pass in reverse."""
 
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from ir_convert.errors import located, require
 from ir_convert.graph import Array, Call, Graph, Node
 from ir_convert.passes.legalize import legalize
 from ir_convert.shapes import Shape
 from ir_convert.training.learner import Device, Learner, Plan, carriers, is_rolling
+from ir_convert_backends.numpy.engine import check_device, limit_blas
 from ir_convert_backends.numpy.kernels import KERNELS, bind
 from ir_convert_backends.numpy.kernels.layers import batch_statistics, rolling_batch_norm_backward
 from ir_convert_backends.numpy.kernels.table import BACKWARDS, Backward, Kernel, with_attributes
+
+TARGET = "the NumPy learner"
 
 
 def prepare(
@@ -24,7 +25,7 @@ def prepare(
 
 
 def check_options(device: str | None, mixed_precision: bool) -> None:
-    require(device in (None, "cpu"), f"NumPy has no device {device!r}: use backend torch")
+    check_device(device)
     require(not mixed_precision, "mixed precision needs backend torch")
 
 
@@ -81,38 +82,39 @@ def _summed_to(delta: Array, shape: Shape) -> Array:
     return np.asarray(delta.sum((*range(extra), *stretched))).reshape(shape)
 
 
+def stored_values(graph: Graph, live: Mapping[str, Array]) -> dict[str, Array]:
+    """Every parameter: the trainer's own array if it changes, or else an aligned one."""
+    return {
+        name: live[name] if name in live else np.require(parameter.data, requirements=("A", "C"))
+        for name, parameter in graph.parameters.items()
+    }
+
+
 class PlainLearner:
     def __init__(self, threads: int | None) -> None:
-        self.device, self._threads, self._controller = Device(), threads, ThreadpoolController()
+        self.device, self.threads = Device(), threads
 
     def plan(self, graph: Graph, values: Mapping[str, Array], sums: Mapping[str, Array]) -> Plan:
-        return PlainPlan(self, legalize(graph, supports, "the NumPy learner"), values, sums)
-
-    def limit(self) -> AbstractContextManager[object]:
-        threads = self._threads
-        return self._controller.limit(limits=threads, user_api="blas") if threads else nullcontext()
+        return PlainPlan(legalize(graph, supports, TARGET), values, sums, self.threads)
 
 
 class PlainPlan:
     def __init__(
         self,
-        learner: PlainLearner,
         graph: Graph,
         values: Mapping[str, Array],
         sums: Mapping[str, Array],
+        threads: int | None,
     ) -> None:
-        self._learner, self._graph, self._sums = learner, graph, sums
-        self._stored = {
-            name: values[name] if name in values else np.require(p.data, requirements="A")
-            for name, p in graph.parameters.items()
-        }
+        self._graph, self._sums, self._threads = graph, sums, threads
+        self._stored = stored_values(graph, values)
         self._wanted = carriers(graph, sums)
         self._steps = [(Step(node), graph.last_uses(node)) for node in graph.nodes]
         self._tape: list[tuple[Step, list[Array]]] = []
 
     def forward(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         values, self._tape = {**self._stored, **inputs}, []
-        with self._learner.limit():
+        with limit_blas(self._threads):
             for step, finished in self._steps:
                 with located(step.node):
                     saved = step.forward(values)
@@ -134,11 +136,9 @@ class PlainPlan:
 
         for name, delta in deltas.items():
             add(name, delta)
-        with self._learner.limit():
+        with limit_blas(self._threads):
             while self._tape:
                 step, saved = self._tape.pop()
-                if step.node.output in pending:
-                    for name, delta in step.backward(
-                        pending.pop(step.node.output), saved, self._wanted
-                    ):
+                if (arrived := pending.pop(step.node.output, None)) is not None:
+                    for name, delta in step.backward(arrived, saved, self._wanted):
                         add(name, delta)

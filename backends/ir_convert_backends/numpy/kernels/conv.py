@@ -37,10 +37,15 @@ def unroll(x: Array, kernel: Ints, strides: Ints, dilations: Ints, counts: Ints)
     return np.stack(cells, axis=2) if len(cells) > 1 else cells[0][:, :, None]
 
 
+def by_channel(vector: Array, x: Array) -> Array:
+    """One value for each channel, in the shape that broadcasts against x."""
+    return vector.reshape(-1, *[1] * (x.ndim - 2))
+
+
 def add_bias(y: Array, bias: Array | None) -> Array:
     """Add one value to each channel, in place."""
     if bias is not None:
-        y += bias.reshape(-1, *[1] * (y.ndim - 2))
+        y += by_channel(bias, y)
     return y
 
 

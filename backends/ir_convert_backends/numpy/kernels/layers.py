@@ -6,7 +6,7 @@ import numpy as np
 
 from ir_convert.graph import Array
 from ir_convert.windows import Ints
-from ir_convert_backends.numpy.kernels.conv import add_bias, channel_sums
+from ir_convert_backends.numpy.kernels.conv import add_bias, by_channel, channel_sums
 from ir_convert_backends.numpy.kernels.table import Deltas, backward, kernel
 
 
@@ -39,15 +39,11 @@ def batch_norm(
     epsilon: float = 1e-5,
     epsilon_outside: bool = False,
 ) -> Array:
-    per_channel = (-1, *[1] * (x.ndim - 2))
-    factor = (1 if gain is None else gain) / deviation(variance, epsilon, epsilon_outside)
-    y = x - mean.reshape(per_channel)
-    y *= factor.reshape(per_channel)
+    divisor = deviation(variance, epsilon, epsilon_outside)
+    factor: Array = np.divide(1 if gain is None else gain, divisor)
+    y = x - by_channel(mean, x)
+    y *= by_channel(factor, x)
     return add_bias(y, bias)
-
-
-def by_channel(vector: Array, x: Array) -> Array:
-    return vector.reshape(-1, *[1] * (x.ndim - 2))
 
 
 @backward(batch_norm)

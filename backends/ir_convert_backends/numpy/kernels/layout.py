@@ -92,11 +92,15 @@ def pad_map(x: Array, pads: Ints, value: float = 0.0) -> Array:
     return pad(x, pads=(0, 0, *pads[:half], 0, 0, *pads[half:]), value=value)
 
 
+def checked_indices(indices: Array, size: int) -> Any:
+    if not np.all((indices >= 0) & (indices < size)):
+        raise ModelError(f"an index lies outside 0 to {size - 1}")
+    return np.asarray(indices, np.intp)
+
+
 @kernel("Gather")
 def gather(x: Array, indices: Array, *, axis: int = 0) -> Array:
-    if not np.all((indices >= 0) & (indices < x.shape[axis])):
-        raise ModelError(f"an index lies outside 0 to {x.shape[axis] - 1}")
-    return np.take(x, np.asarray(indices, np.intp), axis)
+    return np.asarray(np.take(x, checked_indices(indices, x.shape[axis]), axis))
 
 
 @backward(gather)

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ir_convert.errors import ModelError
 from ir_convert.graph import Array
+from ir_convert_backends.numpy.kernels.layout import checked_indices
 from ir_convert_backends.numpy.kernels.table import Deltas, backward, kernel
 
 
@@ -18,9 +18,7 @@ def top_indices(x: Array, *, count: int, axis: int = -1) -> Array:
 
 @kernel("TakeAlong")
 def take_along(x: Array, indices: Array, *, axis: int = -1) -> Array:
-    if not np.all((indices >= 0) & (indices < x.shape[axis])):
-        raise ModelError(f"an index lies outside 0 to {x.shape[axis] - 1}")
-    return np.take_along_axis(x, indices.astype(np.intp), axis)
+    return np.take_along_axis(x, checked_indices(indices, x.shape[axis]), axis)
 
 
 @backward(take_along)

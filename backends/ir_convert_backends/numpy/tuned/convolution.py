@@ -1,4 +1,4 @@
-"""Choose each convolution's algorithm, by an estimate of the cycles that each would take."""
+"""The rules for convolutions and dense layers at inference."""
 
 from dataclasses import dataclass
 from math import prod
@@ -6,7 +6,14 @@ from math import prod
 import numpy as np
 
 from ir_convert.graph import Array, Call
+from ir_convert.shapes import Shape
 from ir_convert.windows import Ints
+from ir_convert_backends.numpy.tuned.algorithms import (
+    MOST_MERGED,
+    fastest_patch,
+    groups_to_merge,
+    merged_groups,
+)
 from ir_convert_backends.numpy.tuned.fusion import Layer
 from ir_convert_backends.numpy.tuned.kernels import winograd
 from ir_convert_backends.numpy.tuned.kernels.depthwise import depthwise_step, pack_filters
@@ -23,11 +30,9 @@ from ir_convert_backends.numpy.tuned.plan import Plan
 _PATCH_SIZES = {3: (4, 5, 6), 5: (6,)}
 """For each filter size, the Winograd patches whose rounding errors stay near float32's own."""
 _WEIGHTS_PER_CYCLE = 1.5  # what one core draws from main memory
-_TRANSFORM_CYCLES = 4  # for each vector of each position, on the way in or out
 _UNCACHED = 1 << 22  # weights that will have to come from main memory on every run
 _LARGEST_DEPTHWISE = 81  # cells, each of which is unrolled
 _MOST_SEPARATE = 4  # groups, each of which takes its own Winograd steps
-_MOST_MERGED = 32  # merging this many groups makes the weights as many times larger
 
 
 @dataclass(frozen=True)
@@ -51,18 +56,18 @@ def can_convolve(call: Call) -> bool:
         return False
     if is_depthwise(call):
         return prod((call.input_shapes[1] or ())[2:]) <= _LARGEST_DEPTHWISE
-    return _groups_to_merge(call.shape[1], call.attrs["groups"]) <= _MOST_MERGED
+    return groups_to_merge(call.shape[1], call.attrs["groups"]) <= MOST_MERGED
 
 
 def convolve(plan: Plan, layer: Layer) -> None:
     node, attrs, weight = layer.head, layer.head.attrs, plan.weight(layer.head)
-    window = Window(*weight.shape[2:], *attrs["strides"], *attrs["pads"][:2], *attrs["dilations"])
+    window = Window.of(node)
     y, finish = plan.target(layer.last.output), plan.finish(layer, plan.bias(node))
     source, groups = node.inputs[0], attrs["groups"]
     job = _Convolution(source, weight, groups, window, attrs["pads"], y, finish, layer.pooled)
     if is_depthwise(node):
         plan.add(depthwise_step(plan.source(source), y, pack_filters(weight), window, finish))
-    elif size := patch_size(node, window, layer.pooled):
+    elif size := _patch_size(job, node.shape):
         _by_winograd(plan, job, size)
     else:
         _directly(plan, job)
@@ -72,11 +77,8 @@ def connect(plan: Plan, layer: Layer) -> None:
     """A dense layer is a convolution of one pixel."""
     source, weight = layer.head.inputs[0], plan.weight(layer.head)
     y, finish = plan.target(layer.last.output), plan.finish(layer, plan.bias(layer.head))
-    if (
-        y.images == 1
-        and weight.size > _UNCACHED
-        and np.isfinite([weight.min(), weight.max()]).all()
-    ):
+    waits_for_memory = y.images == 1 and weight.size > _UNCACHED
+    if waits_for_memory and np.isfinite([weight.min(), weight.max()]).all():
         plan.add(*sparse_steps(plan.source(source), y, plan.packed(by_input, weight), finish))
     else:
         _directly(plan, _Convolution(source, weight, 1, Window(1, 1), (0, 0, 0, 0), y, finish))
@@ -86,7 +88,7 @@ def can_deconvolve(call: Call) -> bool:
     if call.attrs["dilations"] != (1, 1) or not call.has_stored_weights:
         return False
     down, across = call.attrs["strides"]
-    return _groups_to_merge(call.shape[1] * down * across, call.attrs["groups"]) <= _MOST_MERGED
+    return groups_to_merge(call.shape[1] * down * across, call.attrs["groups"]) <= MOST_MERGED
 
 
 def deconvolve(plan: Plan, layer: Layer) -> None:
@@ -143,43 +145,25 @@ def _transformed(weight: Array, width: int, size: int) -> Panels:
     return panels
 
 
-def patch_size(call: Call, window: Window, pooled: bool) -> int:
-    """The size of Winograd patch that should be fastest, or 0 for the direct product."""
-    (images, channels, height, width), groups = call.shape, call.attrs["groups"]
-    inputs, outputs = call.input_shape[1] // groups, channels // groups
-    steps = *call.attrs["strides"], *call.attrs["dilations"], _groups_to_merge(channels, groups)
-    if window.height != window.width or max(steps) > 1 or groups > _MOST_SEPARATE:
+def _patch_size(job: _Convolution, shape: Shape) -> int:
+    if job.groups > _MOST_SEPARATE or groups_to_merge(shape[1], job.groups) > 1:
         return 0
-    vectors = ceil_div(outputs, LANES)
 
-    def cycles(size: int) -> float:
-        if size:
-            tiles = winograd.tiling(images, height, width, window, size).total
-            positions, transforms = size**2, (ceil_div(inputs, LANES) + vectors) * _TRANSFORM_CYCLES
-        else:
-            tiles, positions, transforms = images * height * width, window.height**2, 0
-        arithmetic = tiles * positions * (inputs * vectors / 2 + transforms)
-        waiting = positions * inputs * outputs / _WEIGHTS_PER_CYCLE
-        return float(max(arithmetic, waiting) + min(arithmetic, waiting) / 4)
+    def cycles(arithmetic: float, weight_vectors: int) -> float:
+        waiting = weight_vectors * LANES / _WEIGHTS_PER_CYCLE
+        return max(arithmetic, waiting) + min(arithmetic, waiting) / 4
 
-    sizes = _PATCH_SIZES.get(window.height, ())
-    # Pooling needs tiles with even sides.
-    return min((0, *(size for size in sizes if not (pooled and size % 2))), key=cycles)
-
-
-def _groups_to_merge(outputs: int, groups: int) -> int:
-    """The fewest groups whose outputs fill whole vectors, or else all."""
-    fitting = (n for n in range(1, LANES + 1) if groups % n == 0 == outputs // groups * n % LANES)
-    return next(fitting, groups)
+    sizes = _PATCH_SIZES.get(job.window.height, ())
+    fitting = (size for size in sizes if size % 2 == 0 or not job.pooled)  # pooling halves a tile
+    result = shape[0], shape[1] // job.groups, *shape[2:]
+    return fastest_patch(fitting, job.window, job.weight.shape[1], result, cycles)
 
 
 def _merge_groups(weight: Array, groups: int) -> tuple[Array, int]:
     """The same convolution in fewer, wider groups, with zero weights between the old ones."""
-    count = _groups_to_merge(len(weight), groups)
+    count = groups_to_merge(len(weight), groups)
     if count == 1:
         return weight, groups
-    parts = weight.reshape(groups // count, count, len(weight) // groups, *weight.shape[1:])
-    merged = np.zeros((*parts.shape[:3], count, *weight.shape[1:]), np.float32)
-    for index in range(count):
-        merged[:, index, :, index] = parts[:, index]
-    return merged.reshape(len(weight), -1, *weight.shape[2:]), groups // count
+    wide, blocks = merged_groups(weight, groups, count)
+    blocks[...] = weight.reshape(blocks.shape)
+    return wide, groups // count

@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 
 from ir_convert.backend import OpTable
-from ir_convert.graph import Call, Node
+from ir_convert.graph import Array, Call, Node
 from ir_convert.passes.fold_batch_norm import composed_affine, is_channel_affine
 from ir_convert.shapes import is_free
 from ir_convert.windows import window_cells
@@ -81,9 +81,7 @@ def _is_product(call: Call) -> bool:
 @rule("Mul", when=_is_product)
 def _product(plan: Plan, layer: Layer) -> None:
     x, factors = sorted(map(plan.source, layer.head.inputs), key=lambda x: -x.pixels)
-    plane = factors.height * factors.width
-    gains = Gains(factors.data, plane * factors.pitch, factors.pitch if plane > 1 else 0)
-    plan.add(scale_step(x, plan.target(layer.last.output), gains, plan.finish(layer)))
+    plan.add(scale_step(x, plan.target(layer.last.output), Gains.of(factors), plan.finish(layer)))
 
 
 @rule("Mul", when=lambda call: call.stored[1] and call.input_shapes[1] == ())
@@ -128,14 +126,17 @@ def _softmax(plan: Plan, layer: Layer) -> None:
 
 @rule("MaxPool", "AvgPool", when=_is_map)
 def _pool(plan: Plan, layer: Layer) -> None:
-    node, shares = layer.head, None
-    if node.op == "AvgPool":
-        with np.errstate(divide="ignore"):
-            cells = window_cells(node.input_shape[2:], **node.attrs)
-            rows, columns = (np.reciprocal(np.array(axis, np.float32)) for axis in cells)
-            shares = rows, columns
-    window = Window(*node.attrs["kernel"], *node.attrs["strides"], *node.attrs["pads"][:2])
-    plan.add(pool_step(*_ends(plan, layer), window, shares))
+    node = layer.head
+    shares = averaging_shares(node) if node.op == "AvgPool" else None
+    plan.add(pool_step(*_ends(plan, layer), Window.of(node), shares))
+
+
+def averaging_shares(call: Call) -> tuple[Array, Array]:
+    """For each row and each column of an AvgPool's result, one over the cells that it counts."""
+    cells = window_cells(call.input_shape[2:], **call.attrs)
+    with np.errstate(divide="ignore"):
+        rows, columns = (np.reciprocal(np.array(axis, np.float32)) for axis in cells)
+    return rows, columns
 
 
 @rule("GlobalPool", when=_is_map)

@@ -5,13 +5,13 @@ The choice rests on sizes alone, so that a resumed run repeats it, and with it e
 
 from collections.abc import Mapping
 from functools import partial
-from math import prod
 from types import ModuleType
 from typing import TYPE_CHECKING
 from weakref import WeakSet
 
 from ir_convert.graph import Array, Graph
 from ir_convert.training.learner import Device, Learner, Plan
+from ir_convert.work import multiply_adds
 from ir_convert_backends.numpy.learner import PlainLearner, check_options
 
 if TYPE_CHECKING:
@@ -58,16 +58,15 @@ class TunedLearner(PlainLearner):
     def __init__(self, threads: int | None, *, always: bool) -> None:
         super().__init__(threads)
         self.device = TunedDevice(threads, 1 if always else _LEAST_WEIGHTS)
-        self.threads, self._always = threads, always
-        self.compiled: WeakSet[CompiledPlan] = WeakSet()
+        self._always = always
+        self._compiled: WeakSet[CompiledPlan] = WeakSet()
 
     def plan(self, graph: Graph, values: Mapping[str, Array], sums: Mapping[str, Array]) -> Plan:
-        if not self._always and _multiply_adds(graph) < _LEAST_WORK:
+        if not self._always and sum(map(multiply_adds, graph.nodes)) < _LEAST_WORK:
             return super().plan(graph, values, sums)
         from ir_convert_backends.numpy.tuned_training.planner import CompiledPlan
 
-        self.compiled.add(plan := CompiledPlan(self, graph, values, sums))
-        return plan
+        return CompiledPlan(graph, values, sums, self.threads, self._compiled)
 
 
 def prepare(
@@ -83,8 +82,3 @@ def prepare(
 
 prepare_tuned = partial(prepare, always=True)
 """The compiled plan, however small the step."""
-
-
-def _multiply_adds(graph: Graph) -> int:
-    layers = (node for node in graph.nodes if node.op in ("Conv", "Dense"))
-    return sum(prod(node.shape) * prod(graph.shapes[node.inputs[1]][1:]) for node in layers)

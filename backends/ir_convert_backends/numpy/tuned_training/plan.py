@@ -38,10 +38,7 @@ class TrainingPlan(Plan):
     ) -> None:
         super().__init__(graph, threads)
         self.sums, self.wanted = sums, carriers(graph, sums)
-        self.values = {
-            name: values[name] if name in values else np.require(p.data, requirements=("A", "C"))
-            for name, p in graph.parameters.items()
-        }
+        self.values = plain.stored_values(graph, values)
         self.before: list[Callable[[], object]] = []
         """What brings copies of weights up to date, ahead of the forward pass."""
         self.after: list[Callable[[], object]] = []

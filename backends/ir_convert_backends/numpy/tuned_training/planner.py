@@ -1,83 +1,64 @@
 """Turn a graph of fixed size into one program, which pauses for the losses half way."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, MutableSet
 
 from ir_convert.graph import Array, Call, Graph, Node
 from ir_convert.passes.legalize import legalize
 from ir_convert_backends.numpy import learner as plain
+from ir_convert_backends.numpy.engine import limit_blas
 from ir_convert_backends.numpy.tuned.fusion import Layer, grow
 from ir_convert_backends.numpy.tuned.native.processor import default_threads
-from ir_convert_backends.numpy.tuned.native.program import Program, Stage, Values
+from ir_convert_backends.numpy.tuned.native.program import Pause, Program, Values
 from ir_convert_backends.numpy.tuned.planner import concat_homes, without_copies
-from ir_convert_backends.numpy.tuned_training import TunedLearner
 from ir_convert_backends.numpy.tuned_training.plan import TrainingPlan
 from ir_convert_backends.numpy.tuned_training.products import multiply
 from ir_convert_backends.numpy.tuned_training.rules import RULES, has_rule
 from ir_convert_backends.numpy.tuned_training.tail import ACTIVATIONS, PRODUCTS, tail_alone
 
 
-def _pause(values: Values) -> None:
-    """Marks where the forward pass ends."""
-
-
-class _PausingProgram(Program):
-    """Its two halves share one workspace, and so one arena."""
-
-    def __init__(self, stages: Sequence[Stage], threads: int) -> None:
-        super().__init__(stages, threads)
-        middle = self._parts.index(_pause)
-        self._halves = self._parts[:middle], self._parts[middle + 1 :]
-
-    def run_half(self, half: int, values: Values) -> None:
-        if not self._idle:
-            self._idle.append(self._new_workspace())
-        for part in self._halves[half]:
-            if callable(part):
-                part(values)
-            else:
-                self._launch(part, self._idle[0], values)
-
-    def release(self) -> None:
-        self._idle.clear()
-
-
 class CompiledPlan:
     def __init__(
         self,
-        learner: TunedLearner,
         graph: Graph,
         values: Mapping[str, Array],
         sums: Mapping[str, Array],
+        threads: int | None,
+        rivals: MutableSet["CompiledPlan"],
     ) -> None:
-        graph = without_copies(legalize(graph, _is_supported, "the NumPy learner"))
-        self._plan = TrainingPlan(graph, learner.threads or default_threads(), values, sums)
-        self._learner, self._program = learner, _make_program(self._plan)
+        """It joins `rivals`, of which only the one in use holds an arena."""
+        graph = without_copies(legalize(graph, _is_supported, plain.TARGET))
+        self._plan = TrainingPlan(graph, threads or default_threads(), values, sums)
+        self._program, self._threads, self._rivals = _make_program(self._plan), threads, rivals
         self._values: Values = {}
+        self._run = self._program.start(self._values)
+        rivals.add(self)
 
     def forward(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         plan = self._plan
-        for other in self._learner.compiled:  # so that changing sizes does not add up arenas
-            if other is not self and not other._values:
-                other._program.release()
+        for rival in self._rivals:
+            if rival is not self:
+                rival._program.release()
         for refresh in plan.before:
             refresh()
+        self._run.close()  # the last forward pass may have had no backward pass
         self._values = {**plan.values, **inputs}
-        with self._learner.limit():
-            self._program.run_half(0, self._values)
+        self._run = self._program.start(self._values)
+        with limit_blas(self._threads):
+            next(self._run)
         return {name: self._values[name] for name in plan.graph.outputs}
 
     def backward(self, deltas: Mapping[str, Array]) -> None:
         plan, values, self._values = self._plan, self._values, {}
         for name, delta in deltas.items():
             plan.receive(values, name, delta)
-        with self._learner.limit():
-            self._program.run_half(1, values)
+        with limit_blas(self._threads):
+            next(self._run, None)
         for finish in plan.after:
             finish()
         plan.tape.clear()
 
 
-def _make_program(plan: TrainingPlan) -> _PausingProgram:
+def _make_program(plan: TrainingPlan) -> Program:
     graph, layers = plan.graph, _find_layers(plan.graph)
     fused = {node for layer in layers.values() for node in layer.nodes[:-1]}
     nodes = [node for node in graph.nodes if node not in fused]
@@ -88,13 +69,13 @@ def _make_program(plan: TrainingPlan) -> _PausingProgram:
             plan.done(layer.nodes)
         else:
             plan.leave_to_plain(node)
-    plan.stages.append(_pause)
+    plan.stages.append(Pause())
     for node in reversed(nodes):
         if node not in layers:
             plan.return_through_plain(node)
         elif delta := plan.whole_delta(node.output):
             ways_back[node](delta)
-    return _PausingProgram(plan.stages, plan.threads)
+    return Program(plan.stages, plan.threads)
 
 
 def _is_supported(call: Call) -> bool:

@@ -5,20 +5,22 @@ from math import gcd
 import numpy as np
 
 from ir_convert.graph import Array, Call, Node
+from ir_convert_backends.numpy.tuned.algorithms import (
+    MOST_MERGED,
+    fastest_patch,
+    groups_to_merge,
+    merged_groups,
+)
 from ir_convert_backends.numpy.tuned.convolution import can_convolve, is_depthwise
 from ir_convert_backends.numpy.tuned.fusion import Layer
-from ir_convert_backends.numpy.tuned.kernels import winograd
 from ir_convert_backends.numpy.tuned.kernels.finish import CLAMP, LEAKY, LINEAR, Activation, Finish
-from ir_convert_backends.numpy.tuned.kernels.maps import Map, Window, ceil_div, per_channel
-from ir_convert_backends.numpy.tuned.native.processor import LANES
+from ir_convert_backends.numpy.tuned.kernels.maps import Map, Window, per_channel
 from ir_convert_backends.numpy.tuned_training.convolution import Convolution
 from ir_convert_backends.numpy.tuned_training.plan import Backward, TrainingPlan, spaced_map
 from ir_convert_backends.numpy.tuned_training.tail import Tail, norm_of
 
 _PATCH_SIZES = {3: (4, 6), 5: (6,)}
-_TRANSFORM_CYCLES = 4  # for each vector of each position of a tile, on the way in or out
 _PACKING_CYCLES = 6  # for each vector of weights that is laid out
-_MOST_MERGED = 32  # merging this many groups makes the weights as many times larger
 
 
 def is_supported(call: Call) -> bool:
@@ -26,7 +28,7 @@ def is_supported(call: Call) -> bool:
         return len(call.shape) == 2 and call.has_stored_weights
     if is_depthwise(call):
         return can_convolve(call)
-    return len(call.shape) == 4 and call.has_stored_weights and _to_merge(call) <= _MOST_MERGED
+    return len(call.shape) == 4 and call.has_stored_weights and _to_merge(call) <= MOST_MERGED
 
 
 def multiply(plan: TrainingPlan, layer: Layer) -> Backward:
@@ -62,38 +64,26 @@ def _shows_slope(how: Activation) -> bool:
 
 def _convolution(plan: TrainingPlan, node: Node) -> tuple[Convolution, Array | None]:
     """The way forward, and the array to add its weights' deltas to if they are wanted."""
-    name, attrs, depthwise = node.inputs[1], node.attrs, is_depthwise(node)
+    name, depthwise = node.inputs[1], is_depthwise(node)
     weight, window, groups = plan.values[name], Window(1, 1), 1
     if node.op == "Conv":
-        kernel, pads = weight.shape[2:], attrs["pads"][:2]
-        window = Window(*kernel, *attrs["strides"], *pads, *attrs["dilations"])
-        groups = 1 if depthwise else attrs["groups"]
+        window, groups = Window.of(node), 1 if depthwise else node.attrs["groups"]
     cells = np.arange(window.height * window.width).reshape(window.height, window.width)
     weight = weight.reshape(*weight.shape[:2], cells.size)
     sums = plan.sums[name].reshape(weight.shape) if name in plan.sums else None
     if groups > 1 and (count := _to_merge(node)) > 1:
         weight, sums = _merged(plan, weight, sums, groups, count)
         groups //= count
-    patch = 0 if depthwise else _patch_size(node, window, weight.shape[1], len(weight) // groups)
+    patch = 0
+    if not depthwise and window.height in _PATCH_SIZES:
+        result = node.shape[0], len(weight) // groups, *node.shape[2:]
+        patch = fastest_patch(_PATCH_SIZES[window.height], window, weight.shape[1], result, _cycles)
     return Convolution(plan, weight, cells, window, groups, depthwise, patch), sums
 
 
-def _patch_size(call: Call, window: Window, inputs: int, outputs: int) -> int:
-    """The size of Winograd patch that should be fastest, or 0 for the direct product."""
-    steps = window.stride_y, window.stride_x, window.dilation_y, window.dilation_x
-    if window.height != window.width or window.height not in _PATCH_SIZES or max(steps) > 1:
-        return 0
-    images, _, height, width = call.shape
-    vectors = ceil_div(outputs, LANES)
-
-    def cycles(size: int) -> float:
-        tiles, positions, transforms = images * height * width, window.height**2, 0
-        if size:
-            tiles = winograd.tiling(images, height, width, window, size).total
-            positions, transforms = size**2, (ceil_div(inputs, LANES) + vectors) * _TRANSFORM_CYCLES
-        return positions * (inputs * vectors * (tiles / 2 + _PACKING_CYCLES) + tiles * transforms)
-
-    return min((0, *_PATCH_SIZES[window.height]), key=cycles)
+def _cycles(arithmetic: float, weight_vectors: int) -> float:
+    """Here the weights are laid out anew at every step."""
+    return arithmetic + weight_vectors * _PACKING_CYCLES
 
 
 def _whole_vectors(plan: TrainingPlan, name: str) -> Array:
@@ -105,30 +95,20 @@ def _whole_vectors(plan: TrainingPlan, name: str) -> Array:
 
 
 def _to_merge(call: Call) -> int:
-    """The fewest groups whose inputs and outputs both fill whole vectors, or else all."""
-    groups: int = call.attrs["groups"]
-    channels = gcd(call.shape[1], call.input_shape[1]) // groups
-    count = LANES // gcd(LANES, channels)
-    return groups if groups % count else count
+    """The way back writes inputs, so those must fill whole vectors too."""
+    return groups_to_merge(gcd(call.shape[1], call.input_shape[1]), call.attrs["groups"])
 
 
 def _merged(
     plan: TrainingPlan, weight: Array, sums: Array | None, groups: int, count: int
 ) -> tuple[Array, Array | None]:
-    """Stand-ins for weights and sums in fewer, wider groups, with zeros between the old ones."""
-    outputs, inputs, cells = weight.shape
-    shape = groups // count, count, outputs // groups, count, inputs, cells
-
-    def widened() -> tuple[Array, Array]:
-        """A stand-in, and a view of the blocks on its diagonal."""
-        wide = np.zeros(shape, np.float32)
-        return wide.reshape(outputs, -1, cells), np.einsum("gaoaic->gaoic", wide)
-
-    wide, own = widened()
-    plan.before.append(lambda: np.copyto(own, weight.reshape(own.shape)))
+    """Stand-ins for weights and sums in fewer, wider groups, which follow the real ones."""
+    wide, blocks = merged_groups(weight, groups, count)
+    plan.before.append(lambda: np.copyto(blocks, weight.reshape(blocks.shape)))
     if sums is None:
         return wide, None
-    (wide_sums, own_sums), total = widened(), sums.reshape(own.shape)
+    wide_sums, block_sums = merged_groups(sums, groups, count)
+    total = sums.reshape(blocks.shape)
     plan.before.append(lambda: wide_sums.fill(0))
-    plan.after.append(lambda: np.add(total, own_sums, out=total))
+    plan.after.append(lambda: np.add(total, block_sums, out=total))
     return wide, wide_sums

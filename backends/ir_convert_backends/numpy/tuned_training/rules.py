@@ -10,7 +10,6 @@ import numpy as np
 
 from ir_convert.backend import OpTable
 from ir_convert.graph import Call, Node
-from ir_convert.windows import window_cells
 from ir_convert_backends.numpy.tuned import rules as inference
 from ir_convert_backends.numpy.tuned.fusion import Layer, is_sum
 from ir_convert_backends.numpy.tuned.kernels.finish import Finish
@@ -88,9 +87,7 @@ def _product(plan: TrainingPlan, node: Node, delta: Map) -> None:
     for name, other in node.inputs, node.inputs[::-1]:
         if name in plan.wanted:
             factors, share = plan.source(other), spaced_map(node.shape)
-            plane = factors.height * factors.width
-            gains = Gains(factors.data, plane * factors.pitch, factors.pitch if plane > 1 else 0)
-            plan.add(scale_step(delta, share, gains, Finish()))
+            plan.add(scale_step(delta, share, Gains.of(factors), Finish()))
             if plan.graph.shapes[name] == node.shape:
                 plan.give(name, share)
             else:
@@ -99,15 +96,13 @@ def _product(plan: TrainingPlan, node: Node, delta: Map) -> None:
 
 @way_back("MaxPool", "AvgPool")
 def _pool(plan: TrainingPlan, node: Node, delta: Map) -> None:
-    window = Window(*node.attrs["kernel"], *node.attrs["strides"], *node.attrs["pads"][:2])
-    out = plan.delta_so_far(node.inputs[0])
+    window, out = Window.of(node), plan.delta_so_far(node.inputs[0])
     if node.op == "MaxPool":
         x, y = plan.source(node.inputs[0]), plan.source(node.output)
         plan.add(unpool_step(x, y, delta, window, out, plan.threads))
     else:
-        cells = window_cells(node.input_shape[2:], **node.attrs)
-        down, across = (np.reciprocal(np.maximum(axis, 1), dtype=np.float32) for axis in cells)
-        plan.add(unpool_step(out, delta, delta, window, out, plan.threads, (down, across)))
+        shares = inference.averaging_shares(node)
+        plan.add(unpool_step(out, delta, delta, window, out, plan.threads, shares))
 
 
 @way_back("GlobalPool", when=lambda call: call.attrs["kind"] == "mean")

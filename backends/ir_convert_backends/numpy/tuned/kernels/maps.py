@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from ir_convert.graph import Array
+from ir_convert.graph import Array, Call
 from ir_convert.shapes import Shape
 from ir_convert_backends.numpy.tuned.native.memory import Buffer, Place, aligned_zeros, round_up
 from ir_convert_backends.numpy.tuned.native.processor import LANES
@@ -44,6 +44,13 @@ class Window(NamedTuple):
     left: int = 0
     dilation_y: int = 1
     dilation_x: int = 1
+
+    @classmethod
+    def of(cls, call: Call) -> "Window":
+        """The window of a convolution or a pooling."""
+        attrs = call.attrs
+        size = attrs.get("kernel") or (call.input_shapes[1] or ())[2:]
+        return cls(*size, *attrs["strides"], *attrs["pads"][:2], *attrs.get("dilations", ()))
 
 
 def new_map(shape: Shape, pitch: int = 0) -> Map:

@@ -33,9 +33,7 @@ def panel_width(channels: int, rows: int, shares: int = 1, pooled: bool = False)
 
     def cost(vectors: int) -> float:
         whole, rest = divmod(total, vectors)
-        costs = [_row_cost(vectors, rows, unit)] * whole + [_row_cost(rest, rows, unit)] * bool(
-            rest
-        )
+        costs = [_row_cost(width, rows, unit) for width in [vectors] * whole + [rest] if width]
         return max(sum(costs[: ceil_div(len(costs), shares)]) * shares, sum(costs))
 
     return min(range(min(WIDEST, total), 0, -1), key=cost) * LANES
@@ -43,7 +41,7 @@ def panel_width(channels: int, rows: int, shares: int = 1, pooled: bool = False)
 
 def _row_cost(vectors: int, rows: int, unit: int) -> float:
     """Multiply-adds, and some share of the loads that feed them."""
-    height = unit * rows / ceil_div(rows, tile_height(vectors or 1) // unit)
+    height = unit * rows / ceil_div(rows, tile_height(vectors) // unit)
     return max(vectors, 8 / height) + 0.3 * (1 + vectors / height)
 
 

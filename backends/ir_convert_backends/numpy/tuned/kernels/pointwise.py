@@ -28,6 +28,12 @@ class Gains(NamedTuple):
     image_stride: int = 0
     pixel_stride: int = 0
 
+    @classmethod
+    def of(cls, factors: Map) -> "Gains":
+        """A map of factors. If each image has one pixel, that serves for all."""
+        plane = factors.height * factors.width
+        return cls(factors.data, plane * factors.pitch, factors.pitch if plane > 1 else 0)
+
 
 class Squash(NamedTuple):
     """What detection heads do last, by channel: result or input, times a factor, plus a shift."""

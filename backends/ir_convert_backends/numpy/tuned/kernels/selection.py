@@ -94,23 +94,16 @@ def _suppress(
     threshold: float,
     ranker: int,
 ) -> None:
-    boxes, scores, kept = (
-        boxes + task // classes * count * 4,
-        scores + task * count,
-        kept + task * count,
-    )
+    boxes += task // classes * count * 4
+    scores, kept = scores + task * count, kept + task * count
     passing, found, zero = 0, 0, np.float32(0)
     for index in range(count):
         kept[index] = 0
         passing += scores[index] > threshold
     if passing:
         call(ranker, 0, scratch, scores, count, scratch, passing)
-    lefts, tops, rights, bottoms = (
-        scratch + count,
-        scratch + 2 * count,
-        scratch + 3 * count,
-        scratch + 4 * count,
-    )
+    lefts, tops = scratch + count, scratch + 2 * count
+    rights, bottoms = scratch + 3 * count, scratch + 4 * count
     for rank in range(passing):
         box = boxes + int(scratch[rank]) * 4
         left, top, right, bottom = box[0], box[1], box[2], box[3]

@@ -4,7 +4,9 @@ The map is cut into tiles. Each tile's patch of inputs is transformed into size 
 at each position one matrix product mixes the channels; a last transform gives the tile's outputs.
 """
 
+from collections.abc import Iterable
 from functools import cache, partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +16,7 @@ from ir_convert_backends.numpy.tuned.kernels.maps import Map, Window, ceil_div, 
 from ir_convert_backends.numpy.tuned.kernels.multiply import Rows, Target, tile_height
 from ir_convert_backends.numpy.tuned.kernels.panels import Panels
 from ir_convert_backends.numpy.tuned.kernels.winograd_transforms import (
+    Line,
     on_both_axes,
     transform_filter,
     transform_inputs,
@@ -80,6 +83,23 @@ def locate(tiles: Tiling, tile: int) -> tuple[int, int, int]:
     )
 
 
+def square(x: Map, image: int, top: int, left: int, side: int, zeros: Floats) -> list[list[Floats]]:
+    """The addresses of a square of pixels, with `zeros` for those outside. For traced code."""
+
+    def address(row: int, column: int) -> Floats:
+        is_inside = (row >= 0) & (row < x.height) & (column >= 0) & (column < x.width)
+        return select(is_inside, pixel(x, image, row, column), zeros)
+
+    return [[address(top + i, left + j) for j in range(side)] for i in range(side)]
+
+
+def store_square(rows: Iterable[Line], target: Floats, stride: int) -> None:
+    """Store a square of vectors `stride` floats apart. For traced code."""
+    for value in chain.from_iterable(rows):
+        store(target, value)
+        target += stride
+
+
 def fetch_tile(x: Map, image: int, top: int, left: int, channel: int, side: int) -> None:
     """Prefetch one vector of each pixel of a square, such as the tile below. For traced code."""
     corner = pixel(x, image, top, left) + channel
@@ -105,27 +125,12 @@ def input_transform(size: int) -> Kernel:
         for slot in loop(task * count, (task + 1) * count):
             with when(first + slot < tiles.total):
                 image, top, left = locate(tiles, first + slot)
-                rows = [top - tiles.top + i for i in range(size)]
-                columns = [left - tiles.left + j for j in range(size)]
-                patch = [
-                    [
-                        select(
-                            (i >= 0) & (i < x.height) & (j >= 0) & (j < x.width),
-                            pixel(x, image, i, j),
-                            zeros,
-                        )
-                        for j in columns
-                    ]
-                    for i in rows
-                ]
+                patch = square(x, image, top - tiles.top, left - tiles.left, size, zeros)
                 for channel in loop(0, x.channels, LANES):
                     fetch_tile(x, image, top - tiles.top + size, left, channel, size - 2)
                     values = ([load(at + channel) for at in row] for row in patch)
                     target = out.data + slot * out.pitch + channel
-                    for line in on_both_axes(transform_inputs, values):
-                        for value in line:
-                            store(target, value)
-                            target += out.stride
+                    store_square(on_both_axes(transform_inputs, values), target, out.stride)
 
     return Kernel(transform_patches, size)
 
@@ -144,12 +149,17 @@ def filter_transform(size: int, taps: int) -> Kernel:
             cells = (
                 [load(source + (i * taps + j) * floats) for j in range(taps)] for i in range(taps)
             )
-            for line in on_both_axes(partial(transform_filter, size=size), cells):
-                for value in line:
-                    store(target, value)
-                    target += floats
+            store_square(on_both_axes(partial(transform_filter, size=size), cells), target, floats)
 
     return Kernel(transform_filters, size, taps)
+
+
+def _halved(rows: list[Line]) -> list[Line]:
+    """The maxima of a tile's 2x2 squares. For traced code."""
+    return [
+        [largest([*upper[at : at + 2], *lower[at : at + 2]]) for at in range(0, len(upper), 2)]
+        for upper, lower in zip(rows[::2], rows[1::2], strict=True)
+    ]
 
 
 @cache
@@ -181,13 +191,7 @@ def output_transform(size: int, side: int, pooled: bool) -> Kernel:
                 )
                 rows = list(on_both_axes(partial(transform_products, outputs=side), values))
                 if pooled:
-                    rows = [
-                        [
-                            largest([*rows[i][j : j + 2], *rows[i + 1][j : j + 2]])
-                            for j in range(0, side, 2)
-                        ]
-                        for i in range(0, side, 2)
-                    ]
+                    rows = _halved(rows)
                 for i, row in enumerate(rows):
                     with when(top + i < y.height):
                         start = (image * y.height + top + i) * y.width + left

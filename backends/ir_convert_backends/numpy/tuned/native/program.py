@@ -1,6 +1,6 @@
 """A list of kernel calls, bound to memory once and run many times."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
@@ -39,8 +39,12 @@ class Step:
                 yield value if isinstance(value, Place) else int(value or 0)
 
 
-Stage = Step | Callable[[Values], None]
-"""A step, or Python that runs between steps and may add to the run's values."""
+class Pause:
+    """Where `Program.start` hands back to its caller."""
+
+
+Stage = Step | Pause | Callable[[Values], None]
+"""A callable runs between steps, and may add to the run's values."""
 
 
 @dataclass
@@ -67,7 +71,8 @@ class Program:
     """Threads may share one: each run takes a workspace that no other is using."""
 
     def __init__(self, stages: Sequence[Stage], threads: int) -> None:
-        self.stages, self.threads = stages, threads
+        self._stages = stages  # they own the arrays that the table points to
+        self._threads = threads
         self._table: list[int] = []
         self._places: dict[int, Place] = {}
         self._lives: dict[Buffer, tuple[int, int]] = {}
@@ -80,17 +85,30 @@ class Program:
 
     def run(self, values: Values) -> Values:
         """Run every stage. `values` holds the inputs, and gains the other named buffers."""
+        for _ in self.start(values):
+            pass
+        return values
+
+    def start(self, values: Values) -> Generator[None, None, None]:
+        """A run that stops at each pause. It keeps its workspace until it ends or is closed."""
         try:
             space = self._idle.pop()
         except IndexError:
             space = self._new_workspace()
-        for part in self._parts:
-            if isinstance(part, _Stretch):
-                self._launch(part, space, values)
-            else:
-                part(values)
-        self._idle.append(space)
-        return values
+        try:
+            for part in self._parts:
+                if isinstance(part, _Stretch):
+                    self._launch(part, space, values)
+                elif isinstance(part, Pause):
+                    yield
+                else:
+                    part(values)
+        finally:
+            self._idle.append(space)
+
+    def release(self) -> None:
+        """Free the workspaces that no run is using."""
+        self._idle.clear()
 
     def _encode(self, steps: Sequence[Any]) -> _Stretch:
         stretch = _Stretch(len(self._table))
@@ -115,7 +133,7 @@ class Program:
         base = arena.ctypes.data
         for index, place in self._places.items():
             table[index] = base + 4 * (offsets[place.buffer] + place.offset)
-        scratches = [aligned_zeros(self._scratch) for _ in range(self.threads)]
+        scratches = [aligned_zeros(self._scratch) for _ in range(self._threads)]
         return _Workspace(table, [own.ctypes.data for own in scratches], [arena, *scratches])
 
     def _launch(self, stretch: _Stretch, space: _Workspace, values: Values) -> None:

@@ -15,7 +15,7 @@ import threading
 from functools import cache
 from itertools import count
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from llvmlite import ir
@@ -43,14 +43,12 @@ _LINGER = 5000  # times that a helper offers its core to others before it sleeps
 
 @traced
 def _fetch_add(counter: Integers, amount: int) -> int:
-    total: Any = Value(builder().atomic_rmw("add", counter.code, code_of(amount), "acq_rel"))
-    return total  # type: ignore[no-any-return]
+    return cast(int, Value(builder().atomic_rmw("add", counter.code, code_of(amount), "acq_rel")))
 
 
 @traced
 def _read(counter: Integers) -> int:
-    total: Any = Value(builder().load_atomic(counter.code, "acquire", 8))
-    return total  # type: ignore[no-any-return]
+    return cast(int, Value(builder().load_atomic(counter.code, "acquire", 8)))
 
 
 @traced

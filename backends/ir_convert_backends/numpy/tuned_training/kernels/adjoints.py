@@ -6,8 +6,15 @@ from operator import add
 
 import numpy as np
 
-from ir_convert_backends.numpy.tuned.kernels.maps import Map, pixel
-from ir_convert_backends.numpy.tuned.kernels.winograd import Spectra, Tiling, fetch_tile, locate
+from ir_convert_backends.numpy.tuned.kernels.maps import Map
+from ir_convert_backends.numpy.tuned.kernels.winograd import (
+    Spectra,
+    Tiling,
+    fetch_tile,
+    locate,
+    square,
+    store_square,
+)
 from ir_convert_backends.numpy.tuned.kernels.winograd_transforms import (
     Line,
     on_both_axes,
@@ -16,8 +23,8 @@ from ir_convert_backends.numpy.tuned.kernels.winograd_transforms import (
 )
 from ir_convert_backends.numpy.tuned.native.kernel import Kernel
 from ir_convert_backends.numpy.tuned.native.processor import LANES
-from ir_convert_backends.numpy.tuned.native.tracing import Floats, loop, select, smaller, traced
-from ir_convert_backends.numpy.tuned.native.vectors import load, store
+from ir_convert_backends.numpy.tuned.native.tracing import Floats, loop, smaller, traced
+from ir_convert_backends.numpy.tuned.native.vectors import load
 
 
 def _adjoint(transform: Callable[[Line], Line], inputs: int) -> Callable[[Line], Line]:
@@ -49,22 +56,12 @@ def delta_transform(size: int, side: int) -> Kernel:
     ) -> None:
         for slot in loop(task * count, smaller((task + 1) * count, tiles.total - first)):
             image, top, left = locate(tiles, first + slot)
-            rows, columns = ([start + at for at in range(side)] for start in (top, left))
-            tile = [
-                [
-                    select((i < delta.height) & (j < delta.width), pixel(delta, image, i, j), zeros)
-                    for j in columns
-                ]
-                for i in rows
-            ]
+            tile = square(delta, image, top, left, side, zeros)
             for channel in loop(0, delta.channels, LANES):
                 fetch_tile(delta, image, top + side, left, channel, side)
                 target = out.data + slot * out.pitch + channel
                 values = ([load(at + channel) for at in row] for row in tile)
-                for line in on_both_axes(transform, values):
-                    for value in line:
-                        store(target, value)
-                        target += out.stride
+                store_square(on_both_axes(transform, values), target, out.stride)
 
     return Kernel(transform_deltas, size, side)
 
@@ -86,9 +83,6 @@ def filter_delta_transform(size: int, taps: int) -> Kernel:
                     [load(source + (i * size + j) * deltas.stride) for j in range(size)]
                     for i in range(size)
                 )
-                for line in on_both_axes(transform, values):
-                    for value in line:
-                        store(target, value)
-                        target += deltas.pitch
+                store_square(on_both_axes(transform, values), target, deltas.pitch)
 
     return Kernel(transform_filter_deltas, size, taps)

@@ -10,6 +10,7 @@ from ir_convert.graph import Array
 from ir_convert_backends.numpy.tuned.kernels.layout import transpose
 from ir_convert_backends.numpy.tuned.kernels.maps import ceil_div
 from ir_convert_backends.numpy.tuned.kernels.panels import Panels, empty_panels
+from ir_convert_backends.numpy.tuned.kernels.winograd import store_square
 from ir_convert_backends.numpy.tuned.kernels.winograd_transforms import (
     on_both_axes,
     transform_filter,
@@ -103,10 +104,8 @@ def _transform_cells(size: int, taps: int) -> Kernel:
                 source = scratch + row * taps**2 * block.width + at
                 target = block.data + row * block.width + at
                 values = ([load(source + cell) for cell in line] for line in cells)
-                for line in on_both_axes(partial(transform_filter, size=size), values):
-                    for value in line:
-                        store(target, value)
-                        target += block.stride
+                transformed = on_both_axes(partial(transform_filter, size=size), values)
+                store_square(transformed, target, block.stride)
 
     return Kernel(transform_cells, size, taps)
 

@@ -82,19 +82,15 @@ def _unpool(average: bool) -> Kernel:
         first = (task - image * slices) * span
         for row in loop(0, delta.height):
             for column in loop(0, delta.width):
-                top, left = (
-                    row * window.stride_y - window.top,
-                    column * window.stride_x - window.left,
-                )
+                top = row * window.stride_y - window.top
+                left = column * window.stride_x - window.left
                 for channel in loop(first, smaller(first + span, out.channels), LANES):
                     share = load(pixel(delta, image, row, column) + channel)
                     if average:
                         share *= row_shares[row] * column_shares[column]
                     else:
-                        best, waiting = (
-                            load(pixel(y, image, row, column) + channel),
-                            Variable(share),
-                        )
+                        best = load(pixel(y, image, row, column) + channel)
+                        waiting = Variable(share)
                     for i in inside(top, window.height, out.height):
                         for j in inside(left, window.width, out.width):
                             if not average:
