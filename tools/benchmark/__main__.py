@@ -68,14 +68,17 @@ def inference(
 @click.argument("models", nargs=-1, required=True)
 @click.option("--libdarknet", type=EXISTING, help="pjreddie's darknet, as a shared library.")
 @click.option("--seconds", default=2.0, show_default=True, help="For each model and runtime.")
+@click.option("--device", default="cpu", show_default=True, help="Or cuda, through PyTorch.")
 @threads_option
-def training(models: list[str], libdarknet: Path | None, seconds: float, threads: int) -> None:
+def training(
+    models: list[str], libdarknet: Path | None, seconds: float, device: str, threads: int
+) -> None:
     """The median time of one training step of each model, and the peak memory."""
     results = {}
     for text in models:
         with TemporaryDirectory() as folder:
             model = find_model(text, Path(folder))
-            results[model.label] = time_step(model, threads, seconds, libdarknet)
+            results[model.label] = time_step(model, device, threads, seconds, libdarknet)
         if missing := {"irconv", "pytorch", "channels_last"} - results[model.label].keys():
             raise click.ClickException(f"{' and '.join(sorted(missing))} could not train {text}")
     click.echo(training_table(results))

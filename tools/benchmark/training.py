@@ -29,7 +29,7 @@ _BOXES = 5  # in each image of a detector's truth
 
 
 def time_step(
-    model: Model, threads: int, seconds: float, libdarknet: Path | None
+    model: Model, device: str, threads: int, seconds: float, libdarknet: Path | None
 ) -> dict[str, Timing]:
     np.save(truth := model.folder / "truth.npy", _truth(model))
     ir_convert.save(_before_losses(model.graph), module := model.folder / "net.py", to="pytorch")
@@ -37,17 +37,9 @@ def time_step(
     if libdarknet and runs_in_darknet(model):
         files["darknet"] = [libdarknet, *model.sized_files]
     script = Path(__file__).with_name("training_worker.py")
+    common = [str(threads), json.dumps(model.shape), device, truth]
     commands = {
-        runtime: [
-            sys.executable,
-            script,
-            runtime,
-            str(threads),
-            json.dumps(model.shape),
-            truth,
-            *own,
-        ]
-        for runtime, own in files.items()
+        runtime: [sys.executable, script, runtime, *common, *own] for runtime, own in files.items()
     }
     return take_turns(model, commands, threads, seconds)
 

@@ -1,4 +1,4 @@
-"""`worker.py` for a training step: `training_worker.py RUNTIME THREADS SHAPE TRUTH FILE...`.
+"""`worker.py` for a training step: `training_worker.py RUNTIME THREADS SHAPE DEVICE TRUTH FILE...`.
 
 A step is the forward pass, the loss, the backward pass, and an update with momentum and decay.
 """
@@ -21,18 +21,25 @@ _RATE = 1e-7  # so that no number of steps on one mini-batch makes the weights d
 def irconv(files: list[str], x: Any, threads: int) -> Run:
     import ir_convert
 
-    truth, model = np.load(files[0]), ir_convert.load(*files[1:])
+    device, truth, *model_files = files
+    place = {} if device == "cpu" else {"backend": "torch", "device": device}
     settings = {"batch": len(x), "subdivisions": 1, "learning_rate": _RATE}
-    return partial(ir_convert.Trainer(model, threads=threads, **settings).step, x, truth)
+    trainer = ir_convert.Trainer(
+        ir_convert.load(*model_files), threads=threads, **place, **settings
+    )
+    return _awaited(partial(trainer.step, x, np.load(truth)), device)
 
 
 def pytorch(files: list[str], x: Any, threads: int, layout: str = "contiguous_format") -> Run:
-    """It has none of darknet's losses, and gets a sum of squares, which costs less."""
+    """Its loss is a sum of squares, which costs less than darknet's. Its input is on the device."""
     import torch
 
     torch.set_num_threads(threads)
-    net = runpy.run_path(files[1])["load"]().train().to(memory_format=getattr(torch, layout))
-    tensor = torch.from_numpy(x).to(memory_format=getattr(torch, layout))
+    torch.backends.cudnn.allow_tf32 = False
+    device, _, module = files
+    place = {"device": device, "memory_format": getattr(torch, layout)}
+    net = runpy.run_path(module)["load"]().train().to(**place)
+    tensor = torch.from_numpy(x).to(**place)
     optimizer = torch.optim.SGD(net.parameters(), _RATE, 0.9, weight_decay=5e-4, fused=True)
 
     def step() -> None:
@@ -43,10 +50,19 @@ def pytorch(files: list[str], x: Any, threads: int, layout: str = "contiguous_fo
         ).backward()
         optimizer.step()
 
-    return step
+    return _awaited(step, device)
 
 
 channels_last = partial(pytorch, layout="channels_last")
+
+
+def _awaited(step: Run, device: str) -> Run:
+    """A GPU's work goes on after the call that starts it."""
+    if device == "cpu":
+        return step
+    import torch
+
+    return lambda: (step(), torch.cuda.synchronize(device))
 
 
 class _Matrix(ctypes.Structure):
@@ -58,12 +74,13 @@ class _Data(ctypes.Structure):
 
 
 def darknet(files: list[str], x: Any, threads: int) -> Run:
-    library, truth = ctypes.CDLL(files[1]), np.load(files[0]).astype(np.float32)
+    _, truth_file, library_file, *model_files = files
+    library, truth = ctypes.CDLL(library_file), np.load(truth_file).astype(np.float32)
     library.load_network.restype = ctypes.c_void_p
-    cfg, weights = map(os.fsencode, [*files[2:], ""][:2])
+    cfg, weights = map(os.fsencode, [*model_files, ""][:2])
     net = ctypes.c_void_p(library.load_network(cfg, weights, 0))
     if truth.ndim == 3:
-        truth = np.pad(truth, [(0, 0), (0, _boxes(files[2]) - truth.shape[1]), (0, 0)])
+        truth = np.pad(truth, [(0, 0), (0, _boxes(model_files[0]) - truth.shape[1]), (0, 0)])
     data = _Data()
     data.kept = [(array, np.array([row.ctypes.data for row in array])) for array in (x, truth)]
     for index, (array, addresses) in enumerate(data.kept):
