@@ -23,13 +23,14 @@ Coding = Literal["corner", "center_size", "corner_size"]
 
 _EXACT_INDICES = 2**24  # float32 holds every whole number up to this
 _DENSE_SHIFTS = {32: (-16, -8, 0, 8), 64: (-16, 0)}
+_MOST_SQUARES = 17  # for one min size: 16 dense ones, and that of the max size
 
 
 def cell_priors(
     min_sizes: Ints, max_sizes: Ints, ratios: Floats, dense: bool
 ) -> list[tuple[float, float, float, float]]:
     """The boxes of one PriorBox cell, as (shift x, shift y, width, height) in pixels."""
-    check_size((len(min_sizes), 17 + len(ratios)))
+    check_size((len(min_sizes), _MOST_SQUARES + len(ratios)))
     boxes: list[tuple[float, float, float, float]] = []
     for index, size in enumerate(min_sizes):
         shifts, side = (_DENSE_SHIFTS.get(size, (0,)), size - 1) if dense else ((0,), size)
@@ -155,12 +156,13 @@ def detection_output(
     overlap: float = 0.3,
     eta: float = 1.0,
     keep_top_k: int = -1,
+    clip: bool = False,
 ) -> Tensor:
     """SSD's detections: (1, 1, rows, [image, label, score, x1, y1, x2, y2]).
 
-    Each class's `top_k` scores above `threshold` go through Suppress. Each image keeps its best
-    `keep_top_k`, ordered by label and then by falling score. If nothing at all is found, each
-    image has one row: its index, then -1s.
+    Each class's `top_k` scores above `threshold` go through Suppress, their boxes held to the
+    image first if `clip`. Each image keeps its best `keep_top_k`, ordered by label and then by
+    falling score. If nothing at all is found, each image has one row: its index, then -1s.
     """
     n, (count,) = deltas.shape[0], deltas.fixed(prod(priors.shape[2:]) // 4)
     priors = (priors.slice(0, 0, 1) if priors.shape[0] > 1 else priors).reshape(2, count, 1, 4)
@@ -178,7 +180,8 @@ def detection_output(
     best = top_indices(scores, count=each)
     scores = take_along(scores, best).reshape(n, total)
     best = best if shared_boxes else best * classes + labels[:, None]
-    boxes = proper = _boxes_at(boxes, best.reshape(n, total))
+    boxes = _boxes_at(boxes, best.reshape(n, total))
+    boxes = proper = boxes.maximum(0).minimum(1) if clip else boxes
     if coding != "center_size":  # a box turned inside out overlaps nothing
         low, high = _halves(boxes)
         proper = concat(low, high.maximum(low), axis=-1)

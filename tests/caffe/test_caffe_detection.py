@@ -74,6 +74,16 @@ def test_detection_output(files, noise, coding, shared, background, threshold, t
     assert_allclose(found, [[expected]], atol=1e-6)
 
 
+@pytest.mark.parametrize("image", ["", 'bottom: "image"'])
+def test_opencvs_clip_comes_before_suppression(files, image):
+    text = f"""layer {{ type: "DetectionOutput" bottom: ["loc", "conf", "priors"] {image} top: "y"
+        detection_output_param {{ num_classes: 2 clip: 1 }} }}"""
+    corners = [0.5, -0.1, 9, 1, 0.5, 0, 1, 1]  # these two overlap much only once they are clipped
+    inputs = {"loc": [[0] * 8], "conf": [[0, 0.75, 0, 0.5]], "priors": [[corners, [1] * 8]]}
+    found = files.run(text, image=np.zeros((1, 3, 2, 2)), **inputs)["y"]
+    assert_array_equal(found, [[[[0, 1, 0.75, 0.5, 0, 1, 1]]]])
+
+
 def priors(settings, head=""):
     return f"""input: "x" input_dim: [1, 1, 64, 128]
     layer {{ type: "Pooling" bottom: "x" top: "map"

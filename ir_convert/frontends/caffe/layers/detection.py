@@ -16,6 +16,7 @@ from ir_convert.ops.spatial import LOWEST
 from ir_convert.schema import caffe
 
 _CODINGS: dict[int, Coding] = {1: "corner", 2: "center_size", 3: "corner_size"}
+_LONGEST_PARAM_STR = 4096
 
 
 def _pair(settings: caffe.PriorBoxParameter, both: str, stem: str) -> tuple[Any, ...]:
@@ -23,7 +24,9 @@ def _pair(settings: caffe.PriorBoxParameter, both: str, stem: str) -> tuple[Any,
     given = {known.name: value for known, value in settings.ListFields()}
     pair = given.get(f"{stem}_h", 0), given.get(f"{stem}_w", 0)
     require(not (both in given and any(pair)), f"it has both {both} and {stem}_h or {stem}_w")
-    return (given[both],) * 2 if both in given else pair if any(pair) else ()
+    if both in given:
+        return given[both], given[both]
+    return pair if any(pair) else ()
 
 
 @layer_type("PriorBox", reads="prior_box_param", bottoms=2, source="SSD, FaceBoxes")
@@ -44,7 +47,7 @@ def prior_box(site: Site) -> Tensor:
     )
 
 
-@layer_type("DetectionOutput", reads="detection_output_param", bottoms=3, source="SSD")
+@layer_type("DetectionOutput", reads="detection_output_param", bottoms=(3, 4), source="SSD")
 def detection_output(site: Site) -> Tensor:
     settings = site.spec.detection_output_param
     nms = settings.nms_param
@@ -53,7 +56,7 @@ def detection_output(site: Site) -> Tensor:
     require(top_k and settings.keep_top_k, "a top_k or keep_top_k of 0 keeps nothing")
     has_threshold = settings.HasField("confidence_threshold")
     return ops.detection_output(
-        *site.bottoms,
+        *site.bottoms[:3],  # a fourth is the image, on which SSD draws its results
         classes=settings.num_classes,
         background=settings.background_label_id,
         coding=_CODINGS[settings.code_type],
@@ -64,6 +67,7 @@ def detection_output(site: Site) -> Tensor:
         overlap=nms.nms_threshold,
         eta=nms.eta,
         keep_top_k=settings.keep_top_k,
+        clip=settings.clip,
     )
 
 
@@ -103,15 +107,11 @@ def proposal(site: Site) -> list[Tensor]:
 def python_proposal(site: Site) -> list[Tensor]:
     text, settings = site.spec.python_param.param_str, caffe.ProposalParameter()
     values = _yaml_numbers(text)
-    for key in values.keys() - {
-        "feat_stride",
-        "scales",
-        "ratios",
-        *site.shop.options.ignore_fields,
-    }:
+    accepted = {"feat_stride", "scales", "ratios", *site.shop.options.ignore_fields}
+    if unknown := [key for key in values if key not in accepted]:
         raise ModelError(
-            f"the key {key!r} of its param_str is unknown. It may change the result. "
-            f"If it is harmless, pass --ignore-field {key} (ignore_fields=)"
+            f"the key {unknown[0]!r} of its param_str is unknown. It may change the result. "
+            f"If it is harmless, pass --ignore-field {unknown[0]} (ignore_fields=)"
         )
     try:
         settings.feat_stride = values["feat_stride"]
@@ -124,14 +124,16 @@ def python_proposal(site: Site) -> list[Tensor]:
 
 def _yaml_numbers(text: str) -> dict[str, Any]:
     """A YAML mapping from keys to numbers or lists of numbers, in flow or block style."""
-    bare = re.sub(r"!!python/tuple|['\"{}]", " ", text[:4096])
+    fault = f"its param_str is not a mapping of numbers: {text[:80]!r}"
+    require(len(text) <= _LONGEST_PARAM_STR, fault)
+    bare = re.sub(r"!!python/tuple|['\"{}]", " ", text)
     before, *parts = re.split(r"([A-Za-z_]\w*)\s*:", bare)
+    require(not before.strip(), fault)
     values = {}
     try:
-        require(not before.strip() and len(text) <= 4096, "")
         for key, value in zip(parts[::2], parts[1::2], strict=True):
             items = re.findall(r"-\s+(\S+)", value)
             values[key] = json.loads(f"[{','.join(items)}]" if items else value.strip(" ,\r\n\t"))
-    except (ModelError, RecursionError, ValueError):
-        raise ModelError(f"its param_str is not a mapping of numbers: {text[:80]!r}") from None
+    except (RecursionError, ValueError):
+        raise ModelError(fault) from None
     return values
