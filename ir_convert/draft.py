@@ -174,8 +174,13 @@ class Draft:
         definition.check_inputs(inputs)
         for value in attrs.values():
             self.fixed(*filter(is_free, value if isinstance(value, tuple | list) else [value]))
-        attrs = definition.complete(attrs)
-        shape = _infer(definition, inputs, attrs)
+        return self.apply_checked(op, inputs, definition.complete(attrs))
+
+    def apply_checked(
+        self, op: str, inputs: Sequence[Tensor | None], attrs: Mapping[str, Any]
+    ) -> Tensor:
+        """`apply` for a node of another graph, of which only the inputs' shapes may be new."""
+        shape = _infer(find_op(op), inputs, attrs)
         check_size(shape)
         return self.add(call_on(inputs, op, attrs, shape), inputs)
 
@@ -190,6 +195,7 @@ class Draft:
         return output
 
     def fixed(self, *sizes: int) -> Shape:
+        """`sizes`, which are about to be built into the graph, and so must not be free."""
         if is_free(*sizes):
             raise NeedsFixedSize("it needs an input of fixed size")
         return sizes
@@ -254,7 +260,8 @@ def call_on(
     inputs: Sequence[Tensor | None], op: str, attrs: Mapping[str, Any], shape: Shape
 ) -> Call:
     shapes = tuple(tensor.shape if tensor else None for tensor in inputs)
-    return Call(op, attrs, shapes, tuple(bool(x and x.parameter) for x in inputs), shape)
+    stored = tuple(bool(tensor and tensor.parameter) for tensor in inputs)
+    return Call(op, attrs, shapes, stored, shape)
 
 
 class _Trace(Draft):

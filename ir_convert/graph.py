@@ -58,14 +58,18 @@ class Call:
     @property
     def has_stored_weights(self) -> bool:
         """Whether every input after the first is a parameter, or left out."""
-        return all(
-            a or b is None for a, b in zip(self.stored[1:], self.input_shapes[1:], strict=True)
-        )
+        later = zip(self.stored[1:], self.input_shapes[1:], strict=True)
+        return all(is_stored or shape is None for is_stored, shape in later)
 
     @property
     def input_shape(self) -> Shape:
         """The shape of the first input, which no op may leave out."""
         return self.input_shapes[0] or ()
+
+    @property
+    def axis(self) -> int:
+        """The `axis` attribute, counted from the front of the first input's axes."""
+        return int(self.attrs["axis"]) % len(self.input_shape)
 
 
 @dataclass(frozen=True, eq=False)

@@ -67,6 +67,11 @@ def load(
     graph: Graph = import_module(_READERS[detect_format(files)]).read(files, options)
     if options.taken:
         graph = replace(graph, metadata={**graph.metadata, "readings": options.taken})
+    return _cut_and_resized(graph, options)
+
+
+def _cut_and_resized(graph: Graph, options: ReadOptions) -> Graph:
+    """Finish what a frontend may have left undone of `outputs` and `input_shapes`."""
     first = next(iter(graph.inputs), "")
     shapes = {name or first: shape for name, shape in options.input_shapes.items()}
     if options.outputs is not None:
@@ -91,12 +96,9 @@ def detect_format(files: Sequence[Path]) -> str:
     first, contents = files[0], [mapped(file) for file in files]
     suffixes = [file.suffix.lower() for file in files]
     if len(files) > 1:
-        weights_first = suffixes[0] in _WEIGHT_SUFFIXES and suffixes[1] in _STRUCTURE_SUFFIXES
-        if weights_first or (
-            is_binary(contents[0])
-            and not is_binary(contents[1])
-            and suffixes[0] not in _STRUCTURE_SUFFIXES
-        ):
+        by_suffix = suffixes[0] in _WEIGHT_SUFFIXES and suffixes[1] in _STRUCTURE_SUFFIXES
+        by_content = is_binary(contents[0]) and not is_binary(contents[1])
+        if by_suffix or (by_content and suffixes[0] not in _STRUCTURE_SUFFIXES):
             raise ModelError(f"the arguments are swapped: give {files[1]} first, then {first}")
     if suffixes[0] in (".weights", ".npy"):
         structure = "cfg" if suffixes[0] == ".weights" else ".pb file"
@@ -109,6 +111,7 @@ def detect_format(files: Sequence[Path]) -> str:
 
 
 def _sniff(data: memoryview) -> str:
+    """The format, by the first character that is not a comment, a space or a byte-order mark."""
     if is_binary(data):
         return "caffe"
     significant = re.search(rb"(?m)^(?:\xef\xbb\xbf)?[ \t]*([^#;\s\xef])", data)

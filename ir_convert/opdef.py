@@ -8,9 +8,9 @@ it is the decomposition, and the shape rule too.
 import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, get_args, get_origin
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, get_args, get_origin
 
 import numpy as np
 
@@ -72,9 +72,9 @@ class Op(Generic[P]):
 
     def complete(self, attrs: Mapping[str, object]) -> dict[str, Any]:
         """Every attribute, in its declared type, with defaults filled in."""
-        for name in attrs.keys() - self.attributes.keys():
-            hint = suggestion(name, self.attributes)
-            raise ModelError(f"{self.name} has no attribute {name!r}{hint}")
+        if unknown := [name for name in attrs if name not in self.attributes]:
+            hint = suggestion(unknown[0], self.attributes)
+            raise ModelError(f"{self.name} has no attribute {unknown[0]!r}{hint}")
         complete = {}
         for name, parameter in self.attributes.items():
             if name not in attrs:
@@ -83,10 +83,14 @@ class Op(Generic[P]):
                 complete[name] = parameter.default
                 continue
             try:
-                complete[name] = _convert(attrs[name], parameter.annotation)
+                complete[name] = self._converters[name](attrs[name])
             except (TypeError, ValueError, OverflowError):
                 raise ModelError(f"{self.name} cannot have {name}={attrs[name]!r}") from None
         return complete
+
+    @cached_property
+    def _converters(self) -> dict[str, Callable[[Any], object]]:
+        return {name: _converter(p.annotation) for name, p in self.attributes.items()}
 
 
 def core(name: str) -> Callable[[Callable[P, Shape]], Op[P]]:
@@ -131,17 +135,34 @@ def single(value: float) -> float:
         return float(str(np.float32(value)))
 
 
-def _convert(value: Any, annotation: Any) -> object:
+def _converter(annotation: Any) -> Callable[[Any], object]:
+    """A function that gives a value this type, or else raises."""
     if get_origin(annotation) is tuple:
-        return tuple(_convert(item, get_args(annotation)[0]) for item in value)
+        convert_item = _converter(get_args(annotation)[0])
+        return lambda items: tuple(map(convert_item, items))
     if annotation is int:
-        return int(np.int64(operator.index(value)))
-    if annotation is float and not isinstance(value, str):
-        return single(float(value))
-    if annotation is bool and value in (True, False):
-        return bool(value)
-    if annotation is str and isinstance(value, str):
-        return value
-    if get_origin(annotation) is Literal and value in get_args(annotation):
-        return value
-    raise TypeError
+        return _as_int64
+    if annotation is float:
+        return _as_float32
+    if annotation is bool:
+        return lambda value: bool(_one_of((True, False), value))
+    return partial(_one_of, get_args(annotation))
+
+
+def _as_int64(value: Any) -> int:
+    number = int(operator.index(value))
+    if not -(2**63) <= number < 2**63:
+        raise OverflowError
+    return number
+
+
+def _as_float32(value: Any) -> float:
+    if isinstance(value, str):
+        raise TypeError
+    return single(float(value))
+
+
+def _one_of(choices: Sequence[object], value: object) -> object:
+    if value not in choices:
+        raise ValueError
+    return value

@@ -49,7 +49,7 @@ class NeedsFixedSize(ModelError):
 
 
 def is_free(*sizes: int) -> bool:
-    return any(isinstance(size, Free) for size in sizes)
+    return Free in map(type, sizes)
 
 
 def pinned(shape: Sequence[int]) -> Shape:

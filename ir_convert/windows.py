@@ -33,12 +33,10 @@ def reached_pads(
     """The least padding with which rounding down gives the same windows."""
     counts = window_counts(sizes, kernel, strides, pads, rounding)
     before = pads[: len(sizes)]
-    after = (
-        max((count - 1) * stride + extent - size - lead, 0)
-        for count, stride, extent, size, lead in zip(
-            counts, strides, kernel, sizes, before, strict=True
-        )
-    )
+    after = []
+    for axis, count in enumerate(counts):
+        reach = (count - 1) * strides[axis] + kernel[axis]
+        after.append(max(reach - before[axis] - sizes[axis], 0))
     return (*before, *after)
 
 

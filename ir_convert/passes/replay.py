@@ -47,4 +47,4 @@ class Replay:
             for x, shape, stored in zip(inputs, node.input_shapes, node.stored, strict=True)
         ):
             return self.draft.add(call_on(inputs, node.op, node.attrs, node.shape), inputs)
-        return self.draft.apply(node.op, inputs, node.attrs)
+        return self.draft.apply_checked(node.op, inputs, node.attrs)
