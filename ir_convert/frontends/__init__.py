@@ -6,7 +6,7 @@ from typing import Any
 
 from ir_convert.builder import GraphBuilder
 from ir_convert.draft import Tensor
-from ir_convert.errors import require, warn
+from ir_convert.errors import ModelError, require, warn
 from ir_convert.graph import Origin
 from ir_convert.limits import MAX_FRESH
 from ir_convert.shapes import Shape
@@ -25,6 +25,22 @@ class CustomLayer:
 
 
 LayerFunction = Callable[[GraphBuilder, CustomLayer], Tensor | Sequence[Tensor]]
+
+
+def run_layer_function(
+    function: LayerFunction, builder: GraphBuilder, layer: CustomLayer
+) -> list[Tensor]:
+    """The tensors that a user's function makes for a layer."""
+    try:
+        result = function(builder, layer)
+    except ModelError:
+        raise
+    except Exception as fault:  # the user's own code can raise anything
+        raise ModelError(f"its function raised {fault!r}") from fault
+    tensors: list[Any] = list(result) if isinstance(result, list | tuple) else [result]
+    require(all(isinstance(x, Tensor) for x in tensors), "its function must return tensors")
+    return tensors
+
 
 READINGS: Mapping[str, tuple[str, ...]] = {
     "batchnorm": ("with-bias", "without-bias"),

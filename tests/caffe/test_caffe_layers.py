@@ -60,6 +60,20 @@ def test_against_real_caffe(files, real_caffe, layers, blobs, shapes):
         assert_allclose(found, theirs[name], atol=1e-5, strict=True)
 
 
+@pytest.mark.parametrize(
+    ("in_place", "blobs"),
+    [
+        (conv("y", "y", "num_output: 2 kernel_size: 3 pad: 1"), [(2, 2, 3, 3), (2,)]),
+        (layer("LRN", "y", "y", "lrn_param { norm_region: WITHIN_CHANNEL }"), []),
+    ],
+)
+def test_layers_that_caffe_can_run_in_place(files, real_caffe, noise, in_place, blobs):
+    x = noise(2, 2, 6, 6)
+    ours = files.run(layer("TanH").replace('name: "y"', "") + in_place, {"y": blobs}, x=x)
+    model = files.folder / "net.prototxt", files.folder / "net.caffemodel"
+    assert_allclose(ours["y"], real_caffe.run(*model, {"x": x})["y"], atol=1e-5)
+
+
 def test_writing_in_place_reaches_the_blobs_that_share_its_memory(files):
     layers = layer("Power", "x", "a") + layer("Flatten", "a", "f") + layer("ReLU", "f", "f")
     found = files.run(layers + layer("Power", "a", "y"), x=[[[-1, 2]]])
@@ -78,6 +92,8 @@ def test_in_place_values_keep_names(files):
     [
         (layer("ReLU", "x", "x"), ["x"], "rewritten in place"),
         (layer("Eltwise", "x x", "x"), None, "overwrites its input"),
+        (conv("x", "x", "num_output: 2 kernel_size: 1"), None, "overwrites its input"),
+        (layer("Tile", "x", "x", "tile_param { tiles: 2 }"), None, "overwrites its input"),
         (layer("Dropout", settings="phase: TRAIN"), None, "random at inference"),
         (layer("Upsample", "x x"), None, "takes 1 bottom"),
         (layer("Slice", "x", "a b c"), None, "2 entries do not split into 3"),

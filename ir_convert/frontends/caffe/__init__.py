@@ -13,7 +13,7 @@ from ir_convert.frontends.caffe.build import NetBuilder
 from ir_convert.frontends.caffe.caffemodel import Caffemodel, read_caffemodel
 from ir_convert.frontends.caffe.inputs import UnknownShape
 from ir_convert.frontends.caffe.layers import LAYERS
-from ir_convert.frontends.caffe.net import Net, net_from_binary, net_from_text
+from ir_convert.frontends.caffe.net import Layer, Net, net_from_binary, net_from_text
 from ir_convert.frontends.caffe.preprocess import is_mean_file, read_mean
 from ir_convert.frontends.caffe.settings import check_structure
 from ir_convert.frontends.caffe.sizing import fitted_shape
@@ -37,9 +37,7 @@ def read(paths: Sequence[Path], options: ReadOptions) -> Graph:
     net = _read_net(first, options)
     model = read_caffemodel(binaries[0]) if binaries else None
     mean = read_mean(means[0]) if means else None
-    if net.is_foreign_binary and any(
-        x.spec.pooling_param.HasField("round_mode") for x in net.layers
-    ):
+    if net.is_foreign_binary and _with_field_13(net):
         return _with_either_rounding(net, model, mean, options)
     return _build(net, model, mean, options)
 
@@ -56,35 +54,40 @@ def _read_net(path: Path, options: ReadOptions) -> Net:
 
 
 def _build(net: Net, model: Caffemodel | None, mean: Blob | None, options: ReadOptions) -> Graph:
-    def resized(shapes: Mapping[str, Shape]) -> NetBuilder:
+    def builder_for(shapes: Mapping[str, Shape]) -> NetBuilder:
         shapes = {**options.input_shapes, **shapes}
         return NetBuilder(net, model, mean, replace(options, input_shapes=shapes))
 
-    shapes: dict[str, Shape] = {}
-    builder = resized(shapes)
+    fitted: dict[str, Shape] = {}
+    builder = builder_for(fitted)
     try:
         graph = builder.build()
     except UnknownShape as fault:
-        shape = fitted_shape(fault.value, builder, resized)
+        shape = fitted_shape(fault.value, builder, builder_for)
         if not shape:
             raise
-        shapes[fault.value.name] = shape
-        builder = resized(shapes)
+        fitted[fault.value.name] = shape
+        builder = builder_for(fitted)
         graph = builder.build()
     if not builder.shop.fresh:
         return graph
+    # Weights are drawn only now that the net is known to be sound.
     check_fresh(builder.shop.fresh_count, net.path.name)
-    builder = resized(shapes)
-    builder.shop.fills = True
+    builder = builder_for(fitted)
+    builder.shop.runs_fillers = True
     with warnings.catch_warnings(action="ignore", category=ModelWarning):  # they were given above
         return builder.build()
+
+
+def _with_field_13(net: Net) -> list[Layer]:
+    return [layer for layer in net.layers if layer.spec.pooling_param.HasField("round_mode")]
 
 
 def _with_either_rounding(
     net: Net, model: Caffemodel | None, mean: Blob | None, options: ReadOptions
 ) -> Graph:
     """Pooling's field 13 has two opposite meanings. Take the one under which the weights fit."""
-    contested = [x for x in net.layers if x.spec.pooling_param.HasField("round_mode")]
+    contested = _with_field_13(net)
     graphs, faults = {}, []
     for choice in READINGS[_FIELD_13]:
         if choice == "ceil_mode":

@@ -1,13 +1,11 @@
 """Build the graph of a net, layer by layer."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from ir_convert import ops
 from ir_convert.draft import Tensor
 from ir_convert.errors import ModelError, require, suggestion, warn
-from ir_convert.frontends import CustomLayer, LayerFunction, ReadOptions
+from ir_convert.frontends import CustomLayer, LayerFunction, ReadOptions, run_layer_function
 from ir_convert.frontends.caffe.blob import Blob
 from ir_convert.frontends.caffe.caffemodel import Caffemodel
 from ir_convert.frontends.caffe.deploy import plan_net
@@ -26,12 +24,11 @@ from ir_convert.frontends.caffe.roles import (
 )
 from ir_convert.frontends.caffe.settings import check_settings
 from ir_convert.frontends.caffe.site import Site, Workshop
-from ir_convert.frontends.caffe.table import MANY
 from ir_convert.frontends.caffe.weights import Weights
-from ir_convert.frontends.caffe.wiring import Step, Value
+from ir_convert.frontends.caffe.wiring import Step, Value, shares_memory
 from ir_convert.graph import Graph
 from ir_convert.passes.resize import resize
-from ir_convert.shapes import Shape, check_size, describe, is_free
+from ir_convert.shapes import Shape, check_size, describe, is_free, pinned
 
 
 class UnknownType(ModelError):
@@ -39,6 +36,8 @@ class UnknownType(ModelError):
 
 
 class NetBuilder:
+    """One attempt to build a net, at the input sizes in `options`."""
+
     def __init__(
         self, net: Net, model: Caffemodel | None, mean: Blob | None, options: ReadOptions
     ) -> None:
@@ -46,9 +45,13 @@ class NetBuilder:
         self.plan = plan = plan_net(net, options)
         weights = Weights(plan.layers, model, may_have_weights)
         forks = Forks(net, plan.wiring, model, options)
-        is_bare = not model and weights.is_empty
         self.shop = Workshop(
-            options, weights, forks, plan.names, is_bare, plan.overrides_training_mode
+            options,
+            weights,
+            forks,
+            plan.names,
+            may_lack_weights=not model and weights.is_empty,
+            overrides_training_mode=plan.overrides_training_mode,
         )
         self.tensors: dict[Value, Tensor] = {}
 
@@ -62,14 +65,14 @@ class NetBuilder:
         if not self.plan.is_derived:
             return graph
         self._announce(graph)
-        # A data layer's batch size is a matter of training.
-        single = {
-            value.name: (1, *shape[1:])
-            for value in self.plan.inputs
-            if is_free(*(shape := graph.inputs[value.name])[:1]) and not self._asked_shape(value)
-        }
-        is_uniform = len(single) == len(graph.inputs) == 1
-        return resize(graph, single) if is_uniform else graph
+        return self._with_batch_of_one(graph)
+
+    def _with_batch_of_one(self, graph: Graph) -> Graph:
+        """A data layer's batch size is a matter of training, unless the user has chosen it."""
+        if len(self.plan.inputs) != 1 or self._asked_shape(self.plan.inputs[0]):
+            return graph
+        ((name, shape),) = graph.inputs.items()
+        return resize(graph, {name: (1, *shape[1:])}) if is_free(*shape[:1]) else graph
 
     def _asked_shape(self, value: Value) -> Shape | None:
         shapes = self.options.input_shapes
@@ -79,7 +82,7 @@ class NetBuilder:
         layer, builder = value.writer.layer, self.shop.builder
         with builder.layer(layer.origin):
             if layer.spec.type == "Input":
-                check_settings(layer, ["input_param"], self.net, self.options.ignore_fields)
+                check_settings(layer, "input_param", self.net, self.options.ignore_fields)
             shape = self._asked_shape(value) or input_shape(value, self.shop.weights, self.mean)
             self.tensors[value] = builder.input(value.name, shape)
 
@@ -87,18 +90,17 @@ class NetBuilder:
         builder, bottoms = self.shop.builder, [self.tensors[value] for value in step.bottoms]
         with builder.layer(step.layer.origin):
             if step.is_echo:
-                tops: Sequence[Tensor] = [ops.reshape_like(*bottoms)]
+                tops = [ops.reshape_like(*bottoms)]
             else:
                 site = Site(self.shop, step.layer, bottoms)
-                result = self._compute(site)
+                tops = self._compute(site)
                 site.check_all_taken()
-                tops = [result] if isinstance(result, Tensor) else result
             fault = f"it gives {len(tops)} top(s), and names {len(step.tops)}"
             require(len(tops) == len(step.tops), fault)
             for value, tensor in zip(step.tops, tops, strict=True):
                 self.tensors[value] = builder.name(tensor, value.name)
 
-    def _compute(self, site: Site) -> Tensor | Sequence[Tensor]:
+    def _compute(self, site: Site) -> list[Tensor]:
         layer = site.layer
         if function := custom_function(layer, self.options):
             return _custom(site, function)
@@ -107,11 +109,13 @@ class NetBuilder:
         kind = known_type(layer)
         if not kind:
             raise UnknownType(self._why_unknown(layer))
-        check_settings(layer, kind.blocks, self.net, self.options.ignore_fields)
-        (least, most), count = kind.bottoms, len(site.bottoms)
-        takes = {least: f"{least}", MANY: f"{least} or more"}.get(most, f"{least} to {most}")
-        require(least <= count <= most, f"it takes {takes} bottom(s), and has {count}")
-        return kind.build(site)
+        check_settings(layer, kind.block, self.net, self.options.ignore_fields)
+        kind.check_bottoms(len(site.bottoms))
+        result = kind.build(site)
+        tops = [result] if isinstance(result, Tensor) else list(result)
+        if not shares_memory(layer):
+            site.refuse_reshaping_in_place(tops)
+        return tops
 
     def _why_unknown(self, layer: Layer) -> str:
         spec, python = layer.spec, layer.spec.python_param
@@ -140,22 +144,20 @@ class NetBuilder:
         return metadata
 
     def _announce(self, graph: Graph) -> None:
-        overridden = self.plan.overrides_training_mode and any(
-            x.op == "BatchNorm" for x in graph.nodes
-        )
+        """Say how a net that was written for training has been read."""
+        norms = [node for node in graph.nodes if node.op == "BatchNorm"]
+        overridden = norms and self.plan.overrides_training_mode
         inputs = ", ".join(f"{name} (Nx{describe(x[1:])})" for name, x in graph.inputs.items())
         warn(
             f"{self.net.path.name} describes training: taking the net from {inputs} "
             f"to {', '.join(graph.outputs)}, without its data and loss layers"
             + (", and with BatchNorm's stored statistics" if overridden else "")
         )
-        for node in graph.nodes:
-            if node.op == "BatchNorm" and node.attrs["statistics"] == "batch":
-                warn(
-                    f"{node}: use_global_stats is false, so Caffe and irconv normalise by each "
-                    "batch's own statistics; a deploy net would usually set it to true"
-                )
-                break
+        if by_batch := [node for node in norms if node.attrs["statistics"] == "batch"]:
+            warn(
+                f"{by_batch[0]}: use_global_stats is false, so Caffe and irconv normalise by each "
+                "batch's own statistics; a deploy net would usually set it to true"
+            )
 
 
 def _constant(site: Site, index: int) -> Tensor:
@@ -167,20 +169,11 @@ def _constant(site: Site, index: int) -> Tensor:
     return site.stored("value", np.broadcast_to(np.float32(value), shape), "constant")
 
 
-def _custom(site: Site, function: LayerFunction) -> Tensor | Sequence[Tensor]:
+def _custom(site: Site, function: LayerFunction) -> list[Tensor]:
     def weights(index: int, shape: Shape) -> Tensor:
-        require(
-            index == site.taken, f"blob {site.taken} is next, and its function asks for {index}"
-        )
-        return site.kernel(tuple(map(int, shape)), None, f"blob{index}")
+        fault = f"blob {site.taken} is next, and its function asks for {index}"
+        require(index == site.taken, fault)
+        return site.kernel(pinned(shape), None, f"blob{index}")
 
     layer = CustomLayer(site.layer.origin, site.bottoms, as_mapping(site.layer.fields), weights)
-    try:
-        result = function(site.shop.builder, layer)
-    except ModelError:
-        raise
-    except Exception as fault:  # the user's own code can raise anything
-        raise ModelError(f"its function raised {fault!r}") from fault
-    tops = result if isinstance(result, list | tuple) else [result]
-    require(all(isinstance(top, Tensor) for top in tops), "its function must return tensors")
-    return result
+    return run_layer_function(function, site.shop.builder, layer)

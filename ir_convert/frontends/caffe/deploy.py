@@ -67,8 +67,9 @@ def _test_layers(net: Net, options: ReadOptions) -> list[Layer]:
         return net.layers  # Caffe saved only its TRAIN layers: any twins for testing are lost
     state = caffe.NetState(level=net.header.state.level, stage=net.header.state.stage)
     active = {layer for layer in net.layers if _is_active(layer, state)}
-    missing = {blob for layer in active for blob in layer.spec.bottom}
-    missing -= {top for x in active for top in set(x.spec.top).difference(x.spec.bottom)}
+    read = {blob for layer in active for blob in layer.spec.bottom}
+    made = {top for layer in active for top in layer.spec.top if top not in layer.spec.bottom}
+    missing = read - made
     layers = []
     for layer in net.layers:
         if layer in active:
@@ -86,20 +87,14 @@ def _with_probabilities(layers: list[Layer], options: ReadOptions) -> list[Layer
     """Each SoftmaxWithLoss as a Softmax, unless the net already has one of the same scores."""
     losses = [x for x in layers if x.spec.type == "SoftmaxWithLoss" and x.spec.bottom]
     read = {blob for layer in layers for blob in layer.spec.bottom}
-    copies = {
-        top: x.spec.bottom[:1] for x in layers if x.spec.type == "Split" for top in x.spec.top
-    }
-    done = {
-        source
-        for layer in layers
-        if layer.spec.type == "Softmax"
-        for blob in layer.spec.bottom
-        for source in copies.get(blob, [blob])
-    }
+    splits = [x.spec for x in layers if x.spec.type == "Split" and x.spec.bottom]
+    originals = {copy: split.bottom[0] for split in splits for copy in split.top}
+    softmaxed = [blob for x in layers if x.spec.type == "Softmax" for blob in x.spec.bottom]
+    done = {originals.get(blob, blob) for blob in softmaxed}
     names = UniqueNames(top for layer in layers for top in layer.spec.top)
     softmaxes = {}
     for loss in losses:
-        (scores,) = copies.get(loss.spec.bottom[0]) or loss.spec.bottom[:1]
+        scores = originals.get(loss.spec.bottom[0], loss.spec.bottom[0])
         asked = [top for top in loss.spec.top if top in (options.outputs or ())]
         is_last = role(loss, options) is Role.JUDGE and read.isdisjoint(loss.spec.top)
         if is_last and (asked or scores not in done):
@@ -136,22 +131,14 @@ def plan_net(net: Net, options: ReadOptions) -> Plan:
     else:
         steps = [step for step in wiring.steps if roles[step] is not Role.SINK]
     read = {*outputs, *(value for step in steps for value in step.bottoms)}
-    inputs = [
+    inputs = [  # a deploy net keeps even an unread input, since its users will feed it
         value
         for value in inputs
         if value in read or (value.writer.layer.spec.input_param.shape and not is_derived)
     ]
     steps = [step for step in steps if step not in feeding]
-    return Plan(
-        layers,
-        wiring,
-        steps,
-        inputs,
-        outputs,
-        names,
-        is_derived,
-        _is_for_training_alone(net, options),
-    )
+    training_alone = _is_for_training_alone(net, options)
+    return Plan(layers, wiring, steps, inputs, outputs, names, is_derived, training_alone)
 
 
 def _asked_for(wiring: Wiring, options: ReadOptions) -> list[Value]:
@@ -189,5 +176,6 @@ def _results(wiring: Wiring, roles: dict[Step, Role], sources: set[Step]) -> lis
     results = [value for value in computed if value in predictions or not value.readers]
     if any(roles[step] is Role.DATA for step in sources) or judging:  # drop what labels alone give
         results = [value for value in results if value.writer in learnt] or results
+    # A net may leave nothing unread: then take what Silence swallows, or at last its inputs.
     silenced = [value for value in computed if computing.isdisjoint(value.readers)]
     return results or silenced or [value for value in values if value.writer in sources]

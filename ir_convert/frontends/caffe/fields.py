@@ -67,7 +67,10 @@ def bind(fields: list[Field], message: Message, path: tuple[str, ...] = ()) -> I
         else:
             try:
                 value = _scalar(field.value, descriptor)
-                getattr(message, name).append(value) if repeated else setattr(message, name, value)
+                if repeated:
+                    getattr(message, name).append(value)
+                else:
+                    setattr(message, name, value)
             except (KeyError, OverflowError, TypeError, ValueError):
                 found = "a block" if isinstance(field.value, list) else repr(field.value)[:60]
                 yield Misfit(here, field.line, f"must be {_expected(descriptor)}, not {found}")

@@ -13,6 +13,7 @@ from ir_convert.schema import caffe
 from ir_convert.shapes import Shape
 
 _IMAGE_BLOCKS = ("data_param", "image_data_param", "window_data_param")
+_KEEP_CHANNELS = ("BatchNorm", "Power", "Scale", "Split")
 
 
 class UnknownShape(ModelError):
@@ -87,10 +88,7 @@ def channel_count(value: Value, weights: Weights, mean: Blob | None) -> int | No
         blob = weights.blobs(reader.layer).get(0)
         if reader.layer.spec.type == "Convolution" and blob and len(blob.shape) == 4:
             return blob.shape[1] * reader.layer.spec.convolution_param.group
-        if (
-            reader.layer.spec.type not in ("BatchNorm", "Power", "Scale", "Split")
-            or not reader.tops
-        ):
+        if reader.layer.spec.type not in _KEEP_CHANNELS or not reader.tops:
             break
         value = reader.tops[0]
     if mean:
@@ -104,6 +102,7 @@ def with_free_batch(graph: Graph) -> Graph:
     """Free the batch of all inputs together, or else of each input that allows it alone."""
     inputs = {name: shape for name, shape in graph.inputs.items() if shape}
     choices = [dict.fromkeys(inputs, 0)]
+    # A recurrent layer's batch is its second axis.
     for batch in {node.shape[1] for node in graph.nodes if node.op in ("Lstm", "Rnn")}:
         choices.append({name: int(shape[1:2] == (batch,)) for name, shape in inputs.items()})
     freed = free_axes(graph, choices) if inputs else graph

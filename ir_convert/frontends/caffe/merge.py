@@ -28,12 +28,10 @@ def merge(prototxt: Path, weights: Path, target: Path, ignore_fields: Sequence[s
     builder = NetBuilder(net, model, None, ReadOptions(ignore_fields=ignore_fields))
     blobs = dict(_layer_blobs(builder, model))
     names = {layer.name for layer in model.layers}
+    # A net that learns nothing can show that the files belong together only by its names.
+    witnesses = blobs if any(map(needs_weights, net.layers)) else net.layers
     require(
-        any(layer.spec.name in names for layer in blobs)
-        or (
-            not any(map(needs_weights, net.layers))
-            and any(x.spec.name in names for x in net.layers)
-        ),
+        any(layer.spec.name in names for layer in witnesses),
         f"no layer of {prototxt} has weights in {weights}: are they of the same model?",
     )
     _check_shapes(builder, blobs)
@@ -59,10 +57,10 @@ def merge(prototxt: Path, weights: Path, target: Path, ignore_fields: Sequence[s
 def _check_fields(net: Net, ignored: Sequence[str]) -> None:
     owners = [(net.path.name, net.misfits), *((str(x.origin), x.misfits) for x in net.layers)]
     for place, misfits in owners:
-        for misfit in unaccounted(misfits, ignored):
+        if found := unaccounted(misfits, ignored):
             raise ModelError(
-                f"{place}: {described(misfit)}, so a binary file cannot hold it. To leave it out, "
-                f"pass --ignore-field {misfit.path[-1]}"
+                f"{place}: {described(found[0])}, so a binary file cannot hold it. To leave it "
+                f"out, pass --ignore-field {found[0].path[-1]}"
             )
 
 
@@ -105,21 +103,18 @@ def _check_shapes(builder: NetBuilder, blobs: dict[Layer, list[Blob]]) -> None:
 
 
 def _check_outputs(layer: Layer, blobs: list[Blob]) -> None:
-    conv, dense, shape = (
-        layer.spec.convolution_param,
-        layer.spec.inner_product_param,
-        blobs[0].shape,
-    )
+    conv, dense = layer.spec.convolution_param, layer.spec.inner_product_param
+    shape = blobs[0].shape
     if layer.spec.type == "Convolution":
-        expected, found = (conv.num_output, 1 + conv.bias_term), shape[:1]
+        outputs, count, found = conv.num_output, 1 + conv.bias_term, shape[:1]
     elif layer.spec.type == "InnerProduct":
-        expected = dense.num_output, 1 + dense.bias_term
+        outputs, count = dense.num_output, 1 + dense.bias_term
         found = shape[-1:] if dense.transpose else shape[-2:-1]
     else:
         return
     require(
-        (*found, len(blobs)) == expected,
-        f"{layer.origin}: it needs {expected[1]} blob(s) for {expected[0]} outputs, and the stored "
+        found == (outputs,) and len(blobs) == count,
+        f"{layer.origin}: it needs {count} blob(s) for {outputs} outputs, and the stored "
         f"ones are {', '.join(describe(blob.shape) for blob in blobs)}",
     )
 

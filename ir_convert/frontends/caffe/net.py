@@ -27,6 +27,12 @@ class Layer:
     """Whether it was written as V0 or V1."""
 
     @property
+    def in_place_blobs(self) -> set[str]:
+        """The tops that stand at the same position among the bottoms."""
+        pairs = zip(self.spec.top, self.spec.bottom, strict=False)
+        return {top for top, bottom in pairs if top == bottom}
+
+    @property
     def is_in_training_mode(self) -> bool:
         return self.spec.HasField("phase") and self.spec.phase == caffe.TRAIN
 

@@ -1,6 +1,6 @@
 """Account for every field: it is used, or known to be harmless, or waved through, or refused."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from ir_convert.errors import ModelError, warn
 from ir_convert.frontends.caffe.fields import Misfit
@@ -43,8 +43,13 @@ HARMLESS = {
     # SSD's writing of results to files.
     "save_output_param",
 }
-_LAYER_FIELDS = caffe.LayerParameter.DESCRIPTOR.fields_by_name
-_FIRST_BLOCK, _FIRST_CONTESTED = 100, 132
+_FIRST_BLOCK = 100  # in a layer, the `*_param` blocks are numbered from here
+_FIRST_CONTESTED = 132  # and forks reuse the numbers from here
+_BLOCK_NUMBERS = {
+    field.name: field.number
+    for field in caffe.LayerParameter.DESCRIPTOR.fields
+    if field.number >= _FIRST_BLOCK
+}
 _STRUCTURE = {"name", "type", "bottom", "top", "include", "exclude"}
 
 
@@ -70,21 +75,21 @@ def check_structure(net: Net, ignored: Sequence[str]) -> None:
                 raise ModelError(f"{layer.origin}: {described(misfit)}")
 
 
-def check_settings(layer: Layer, blocks: Collection[str], net: Net, ignored: Sequence[str]) -> None:
-    """Refuse a field that may change what a layer computes. It reads only its own `blocks`."""
-    unread = {name for name, known in _LAYER_FIELDS.items() if known.number >= _FIRST_BLOCK}
-    unread -= set(blocks)
-    misfits = [misfit for misfit in layer.misfits if misfit.path[0] not in unread]
+def check_settings(layer: Layer, block: str, net: Net, ignored: Sequence[str]) -> None:
+    """Refuse a field that may change what a layer computes. Of the blocks, it reads only one."""
+
+    def is_unread(name: str) -> bool:
+        return name in _BLOCK_NUMBERS and name != block
+
+    misfits = [misfit for misfit in layer.misfits if not is_unread(misfit.path[0])]
     if net.is_foreign_binary:  # a block that makes no sense here is some fork's own
-        numbers = (
-            _LAYER_FIELDS[field.name].number for field in layer.fields if field.name in unread
-        )
+        numbers = (_BLOCK_NUMBERS[field.name] for field in layer.fields if is_unread(field.name))
         misfits += [Misfit((str(n),), 0, "is unknown") for n in numbers if n >= _FIRST_CONTESTED]
-    for misfit in unaccounted(misfits, ignored):
+    if misfits := unaccounted(misfits, ignored):
         remedy = ", and only the prototxt can tell" if net.is_foreign_binary else ""
         raise ModelError(
-            f"{described(misfit)}. It may change the result{remedy}. "
-            f"If it is harmless, pass --ignore-field {misfit.path[-1]} (ignore_fields=)"
+            f"{described(misfits[0])}. It may change the result{remedy}. "
+            f"If it is harmless, pass --ignore-field {misfits[0].path[-1]} (ignore_fields=)"
         )
 
 

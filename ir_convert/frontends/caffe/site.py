@@ -1,6 +1,8 @@
 """One layer while it is being built: its settings, its bottoms and its weights."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from math import prod
 
 import numpy as np
@@ -35,11 +37,12 @@ class Workshop:
     fresh: dict[Layer, None] = field(default_factory=dict)
     """The layers whose weights came from fillers."""
     fresh_count: int = 0
-    fills: bool = False
-    """Whether fillers run. Until the whole net is known to be sound, zeros stand in for them."""
+    runs_fillers: bool = False
+    """Until the whole net is known to be sound, zeros stand in for the fillers' values."""
 
-    def __post_init__(self) -> None:
-        self.random = np.random.default_rng(self.options.seed)
+    @cached_property
+    def random(self) -> "np.random.Generator":
+        return np.random.default_rng(self.options.seed)
 
 
 class Site:
@@ -47,6 +50,7 @@ class Site:
         self.shop, self.layer, self.spec, self.bottoms = shop, layer, layer.spec, bottoms
         self._blobs = shop.weights.blobs(layer)
         self.taken = 0
+        """How many of its blobs the layer has asked for."""
 
     @property
     def x(self) -> Tensor:
@@ -64,7 +68,7 @@ class Site:
             raise ModelError(self._misfit(index, shape))
         self.shop.fresh[self.layer] = None
         self.shop.fresh_count += prod(shape)
-        if not self.shop.fills:
+        if not self.shop.runs_fillers:
             return np.broadcast_to(np.float32(0), shape)
         return fill(filler or constant(0), shape, self.shop.random)
 
@@ -100,12 +104,17 @@ class Site:
         return self.shop.builder.parameter(self._name(role), values, kind)
 
     def refuse_in_place(self) -> None:
-        pairs = zip(self.spec.top, self.spec.bottom, strict=False)
         require(
-            all(top != bottom for top, bottom in pairs),
+            not self.layer.in_place_blobs,
             "it is written in place, where Caffe overwrites its input before reading it: "
             "give its top a name of its own",
         )
+
+    def refuse_reshaping_in_place(self, tops: Sequence[Tensor]) -> None:
+        """Caffe gives a top its shape before the layer runs, which garbles a bottom in place."""
+        for name, top, bottom in zip(self.spec.top, tops, self.bottoms, strict=False):
+            if name in self.layer.in_place_blobs and top.shape != bottom.shape:
+                self.refuse_in_place()
 
     def check_all_taken(self) -> None:
         count = max(self._blobs, default=-1) + 1

@@ -14,7 +14,7 @@ _SIDES = range(1, 1025)
 
 
 def fitted_shape(
-    value: Value, builder: NetBuilder, resized: Callable[[Mapping[str, Shape]], NetBuilder]
+    value: Value, builder: NetBuilder, builder_for: Callable[[Mapping[str, Shape]], NetBuilder]
 ) -> Shape | None:
     """A square image under which the weights fit, if only a few neighbouring sizes do."""
     types = [step.layer.spec.type for step in builder.plan.steps]
@@ -30,13 +30,14 @@ def fitted_shape(
     for channels in [known] if known else [1, 3]:
 
         def features(side: int, channels: int = channels) -> int:
-            shape = _shape_read_at(resized({value.name: (1, channels, side, side)}), position)
+            shape = _shape_read_at(builder_for({value.name: (1, channels, side, side)}), position)
             return prod(shape[settings.axis :]) if shape else 0
 
         start, stop = (find(_SIDES, wanted, key=features) for find in (bisect_left, bisect_right))
         if start < stop < len(_SIDES):
             sides = _SIDES[start:stop]
-            side = max(sides, key=lambda side: side & -side)  # people choose round sizes
+            # People choose round sizes: take the one with the largest power of two as a factor.
+            side = max(sides, key=lambda side: side & -side)
             warn(
                 f"nothing states the size of {value.name!r}: taking {channels}x{side}x{side}, "
                 f"since the weights of {dense.origin.layer!r} fit squares of {sides[0]} to "

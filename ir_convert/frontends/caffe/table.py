@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
 from ir_convert.draft import Tensor
+from ir_convert.errors import ModelError
 
 if TYPE_CHECKING:
     from ir_convert.frontends.caffe.site import Site
@@ -17,13 +18,19 @@ B = TypeVar("B", bound=Build)
 @dataclass(frozen=True)
 class LayerType:
     build: Build
-    blocks: tuple[str, ...]
-    """The `*_param` blocks that it reads. As in Caffe, any other is ignored."""
+    block: str
+    """The `*_param` block that it reads. As in Caffe, any other is ignored."""
     bottoms: tuple[int, int]
     """The least and the most that it takes."""
     learns: bool
     source: str
     """The Caffe that defines it."""
+
+    def check_bottoms(self, count: int) -> None:
+        least, most = self.bottoms
+        if not least <= count <= most:
+            others = "" if most == least else " or more" if most == MANY else f" to {most}"
+            raise ModelError(f"it takes {least}{others} bottom(s), and has {count}")
 
 
 LAYERS: dict[str, LayerType] = {}
@@ -41,7 +48,7 @@ def layer_type(
 
     def register(build: B) -> B:
         counts = (bottoms, bottoms) if isinstance(bottoms, int) else bottoms
-        kind = LayerType(build, (reads,) if reads else (), counts, learns, source)
+        kind = LayerType(build, reads, counts, learns, source)
         LAYERS.update(dict.fromkeys(names, kind))
         return build
 

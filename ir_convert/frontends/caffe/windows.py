@@ -17,6 +17,10 @@ class Window(NamedTuple):
     """One for each axis: Caffe pads both ends alike."""
     dilations: Ints
 
+    @property
+    def is_pointwise(self) -> bool:
+        return {*self.kernel, *self.strides} <= {1} and not any(self.pads)
+
 
 def window(settings: Settings, axes: int = 2) -> Window:
     kernel = _sizes(settings, "kernel_size", axes, 0)

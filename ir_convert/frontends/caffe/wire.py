@@ -9,6 +9,7 @@ import numpy as np
 from ir_convert.errors import ModelError
 
 _VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5
+_FIXED_SIZES = {_FIXED32: 4, _FIXED64: 8}
 
 
 class Damaged(ModelError):
@@ -36,7 +37,7 @@ def scan(data: memoryview) -> Iterator[tuple[int, int | memoryview]]:
             value, at = _varint_at(data, at)
             yield number, value
             continue
-        size, at = _varint_at(data, at) if kind == _BYTES else (4 if kind == _FIXED32 else 8, at)
+        size, at = _varint_at(data, at) if kind == _BYTES else (_FIXED_SIZES[kind], at)
         if at + size > len(data):
             raise CutShort(number, data[at:], at + size - len(data))
         if kind != _BYTES and at == start + 1 and (run := _run(tag, size).match(data, start)):
@@ -55,6 +56,9 @@ def _run(tag: int, size: int) -> re.Pattern[bytes]:
 
 
 def _varint_at(data: memoryview, at: int) -> tuple[int, int]:
+    """The number that starts at `at`, and where it ends."""
+    if at < len(data) and data[at] < 128:
+        return data[at], at + 1
     value = 0
     for index, byte in enumerate(data[at : at + 10]):
         value |= (byte & 127) << 7 * index
@@ -66,7 +70,7 @@ def _varint_at(data: memoryview, at: int) -> tuple[int, int]:
 def integers(value: int | memoryview) -> Iterator[int]:
     """The signed values of an integer field, packed or not."""
     if isinstance(value, int):
-        yield value - (value >> 63 << 64)
+        yield value - (value >> 63 << 64)  # two's complement in 64 bits
         return
     at = 0
     while at < len(value):

@@ -30,11 +30,13 @@ class Step:
 
 @dataclass(eq=False)
 class _Memory:
+    """The storage behind a blob and its views."""
+
     latest: Value | None = None
     """The last value written in place, if any has been."""
 
 
-def _shares_memory(layer: Layer) -> bool:
+def shares_memory(layer: Layer) -> bool:
     """Whether Caffe makes the layer's tops views of its bottom."""
     spec = layer.spec
     if spec.type == "Permute":
@@ -51,6 +53,7 @@ class Wiring:
         self.blobs: dict[str, Value] = {}
         self._memory: dict[str, _Memory] = {}
         self._seen: dict[str, Value | None] = {}
+        """For each blob, the last write to its memory that its value takes into account."""
         for layer in layers:
             self._add(layer)
         for blob, value in list(self.blobs.items()):
@@ -67,6 +70,7 @@ class Wiring:
         return step
 
     def _read(self, blob: str) -> Value:
+        """The blob's value, brought up to date with what was written through other views."""
         latest = self._memory[blob].latest
         if latest and latest is not self._seen[blob]:
             self._step(latest.writer.layer, [latest, self.blobs[blob]], [blob]).is_echo = True
@@ -75,11 +79,11 @@ class Wiring:
 
     def _add(self, layer: Layer) -> None:
         bottoms, tops = list(layer.spec.bottom), list(layer.spec.top)
+        in_place = layer.in_place_blobs
         for blob in bottoms:
             if blob not in self.blobs:
                 hint = suggestion(blob, self.blobs)
                 raise ModelError(f"{layer.origin}: no earlier layer writes {blob!r}{hint}")
-        in_place = {top for top, bottom in zip(tops, bottoms, strict=False) if top == bottom}
         written: set[str] = set()
         for blob in tops:
             if blob in written or (blob in self.blobs and blob not in in_place):
@@ -87,7 +91,7 @@ class Wiring:
                 fault = f"it writes {blob!r}, which layer {first.origin.layer!r} has written"
                 raise ModelError(f"{layer.origin}: {fault}")
             written.add(blob)
-        is_view = bool(bottoms) and _shares_memory(layer)
+        is_view = bool(bottoms) and shares_memory(layer)
         for value in self._step(layer, [self._read(blob) for blob in bottoms], tops).tops:
             if value.blob not in in_place:
                 self._memory[value.blob] = self._memory[bottoms[0]] if is_view else _Memory()

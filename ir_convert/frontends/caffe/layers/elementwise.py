@@ -146,8 +146,9 @@ def reduction(site: Site) -> Tensor:
 def lrn(site: Site) -> Tensor:
     settings = site.spec.lrn_param
     require(settings.local_size % 2, f"its local_size must be odd, not {settings.local_size}")
-    site.refuse_in_place()
     within = settings.norm_region == settings.WITHIN_CHANNEL
+    if not within:
+        site.refuse_in_place()
     return ops.lrn(
         site.x,
         size=settings.local_size,

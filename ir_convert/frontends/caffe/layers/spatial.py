@@ -40,6 +40,8 @@ def _convolve(site: Site, groups: int, transposed: bool = False) -> list[Tensor]
         groups and channels % groups == outputs % groups == 0,
         f"{channels} input and {outputs} output channels do not make {groups} groups",
     )
+    if taps.is_pointwise:  # Caffe multiplies such a bottom as it lies, with no copy
+        site.refuse_in_place()
     filters = (channels, outputs // groups) if transposed else (outputs, channels // groups)
     weight = site.kernel((*filters, *taps.kernel), settings.weight_filler)
     bias = site.weight("bias", (outputs,), settings.bias_filler) if settings.bias_term else None
