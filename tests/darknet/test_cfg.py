@@ -211,6 +211,24 @@ def test_a_custom_section_takes_its_weights_in_turn(tmp_path):
     np.testing.assert_allclose(after, before * gains[:, None, None] * 2, rtol=1e-6)
 
 
+def test_a_fault_in_a_custom_section_is_placed(tmp_path):
+    def gain(builder, layer):
+        return layer.settings["times"]
+
+    with pytest.raises(ModelError, match=r"'layer_5' \(gain\): its function raised KeyError"):
+        ir_convert.load(*write(tmp_path, CFG + "[gain]"), layers={"gain": gain})
+
+
+def test_summing_blocks_that_do_not_tile_the_map_is_refused(tmp_path):
+    with pytest.raises(ModelError, match=r"stride=-4 .* does not divide a 4x6 map"):
+        ir_convert.load(*write(tmp_path, CFG + "[upsample]\nstride=-4"))
+
+
+def test_a_tree_whose_name_is_too_long_for_a_file(tmp_path):
+    with pytest.raises(ModelError, match="tree=aaa"):
+        ir_convert.load(*write(tmp_path, CFG + "[softmax]\ntree=" + "a" * 5000))
+
+
 def test_a_tree_cannot_lie_outside_the_models_folder(tmp_path):
     (tmp_path / "secret").write_text("a -1\n")
     files = write(tmp_path / "model", CFG + "[softmax]\ntree=../secret")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from ir_convert.draft import Tensor
 from ir_convert.errors import require, warn
 from ir_convert.files import printable, read_text
 from ir_convert.frontends import ReadOptions, check_fresh
@@ -25,17 +26,18 @@ def read(paths: Sequence[Path], options: ReadOptions) -> Graph:
     weights = read_weights(paths[1]) if len(paths) > 1 else None
     header = weights.header if weights else None
     dialect, reason = choose_dialect(sections, header.version if header else None, options.dialect)
-    needed = _last_needed(options.outputs)
+    last_needed = _last_needed(options.outputs)
 
     def build(**settings: Any) -> Network:
         net = Network(dialect, paths[0].parent, options, weights, **settings)
-        return assemble(net, sections, file, needed)
+        return assemble(net, sections, file, last_needed)
 
-    usual_bias = options.readings.get("batchnorm", "with-bias" if dialect is ALEXEYAB else "")
-    net = build(batchnorm_bias=usual_bias == "with-bias", initialise=False)
+    usual = "with-bias" if dialect is ALEXEYAB else "without-bias"
+    with_bias = options.readings.get("batchnorm", usual) == "with-bias"
+    net = build(batchnorm_bias=with_bias, initialise=False)
     if any(section.type == "batchnorm" for section in sections):
         net = _settle_batchnorm(net, build)
-    replaced = _replaced_layers(net, sections[1:], weights, file, needed) if weights else {}
+    replaced = _replaced_layers(net, sections[1:], weights, file, last_needed) if weights else {}
     if net.fresh or replaced:  # numbers are drawn only now that the cfg is known to be sound
         check_fresh(net.fresh_count, file)
         net = build(batchnorm_bias=net.batchnorm_bias, replaced=replaced)
@@ -54,18 +56,23 @@ def read(paths: Sequence[Path], options: ReadOptions) -> Graph:
             "net": sections[0].values,
         },
     }
-    if fresh := [f"layer_{i}" for i in sorted(net.fresh) if needed < 0 or i <= needed]:
-        metadata["untrained"] = fresh if weights else True
-    layers = list(zip(sections[1:], net.layers, strict=False))
+    if fresh := [i for i in sorted(net.fresh) if last_needed is None or i <= last_needed]:
+        metadata["untrained"] = [f"layer_{i}" for i in fresh] if weights else True
+    return net.builder.build(_outputs(net, sections[1:]), metadata)
+
+
+def _outputs(net: Network, sections: Sequence[Section]) -> list[Tensor]:
+    """The detection heads, or else the last layer that is not a [cost]."""
+    layers = list(zip(sections, net.layers, strict=False))
     heads = [x for section, x in layers if section.type in DETECTORS]
-    last = [x for section, x in layers if section.type != "cost"][-1:]
-    return net.builder.build(heads or last or net.layers[-1:], metadata)
+    results = [x for section, x in layers if section.type != "cost"] or net.layers
+    return heads or results[-1:]
 
 
-def _last_needed(outputs: Sequence[str] | None) -> int:
-    """The last layer that the asked outputs can depend on, or -1 for all of them."""
+def _last_needed(outputs: Sequence[str] | None) -> int | None:
+    """The last layer that the asked outputs can depend on, if their names tell."""
     found = [re.fullmatch(r"layer_([0-9]{1,9})", name) for name in outputs or ()]
-    return max(int(x[1]) for x in found if x) if found and all(found) else -1
+    return max(int(x[1]) for x in found if x) if found and all(found) else None
 
 
 def _fits(net: Network) -> bool:
@@ -86,7 +93,11 @@ def _settle_batchnorm(net: Network, build: Callable[..., Network]) -> Network:
 
 
 def _replaced_layers(
-    net: Network, layers: Sequence[Section], weights: WeightsFile, file: str, needed: int
+    net: Network,
+    layers: Sequence[Section],
+    weights: WeightsFile,
+    file: str,
+    last_needed: int | None,
 ) -> dict[int, int]:
     """The layers to start afresh for another class count. Raises if the file may not be used."""
     stopped_early = net.index < len(layers) and net.position <= weights.numbers.size
@@ -95,6 +106,6 @@ def _replaced_layers(
     misfit = diagnose(net, layers, weights, file)
     if net.options.partial and (misfit.whole_layers or misfit.replaced):
         return misfit.replaced
-    if 0 <= needed < (misfit.whole_layers or 0):
+    if last_needed is not None and last_needed < (misfit.whole_layers or 0):
         return {}
     raise misfit.error

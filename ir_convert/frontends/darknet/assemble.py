@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ir_convert.draft import Tensor
 from ir_convert.errors import ModelError, located, require, suggestion
-from ir_convert.frontends import CustomLayer
+from ir_convert.frontends import CustomLayer, run_layer_function
 from ir_convert.frontends.darknet import heads, joins, learnt, maps, recurrent, settings
 from ir_convert.frontends.darknet.cfg import Section
 from ir_convert.frontends.darknet.network import SECTIONS, Network
@@ -14,8 +14,10 @@ from ir_convert.shapes import Free, Shape, describe
 __all__ = ["assemble", "heads", "joins", "learnt", "maps", "recurrent"]  # these fill SECTIONS
 
 
-def assemble(net: Network, sections: Sequence[Section], file: str, needed: int = -1) -> Network:
-    """Build every layer. If the layers up to `needed` are all that is wanted, stop at a fault."""
+def assemble(
+    net: Network, sections: Sequence[Section], file: str, last_needed: int | None = None
+) -> Network:
+    """Build every layer. A fault after the layer `last_needed` only ends the network there."""
     for section in sections:
         section.hidden = net.dialect.other.own_keys.get(section.type, ())
     with located(f"{file}:{sections[0].line}: [net]"):
@@ -29,7 +31,7 @@ def assemble(net: Network, sections: Sequence[Section], file: str, needed: int =
             with net.builder.layer(origin):
                 net.layers.append(net.builder.name(_build_layer(net, section, origin), name))
         except ModelError:
-            if 0 <= needed < net.index:
+            if last_needed is not None and last_needed < net.index:
                 break
             raise
     for section in sections[: net.index + 1]:
@@ -79,7 +81,6 @@ def _custom_layer(net: Network, section: Section, origin: Origin) -> Tensor:
     inputs = [net.previous, *(x for key in named for x in net.earlier(section, key))]
     section.asked.update(section.values)
     layer = CustomLayer(origin, inputs, section.values, weights)
-    result = net.options.layers[section.type](net.builder, layer)
-    if not isinstance(result, Tensor):
-        raise ModelError("the function for a darknet section must return one tensor")
-    return result
+    results = run_layer_function(net.options.layers[section.type], net.builder, layer)
+    require(len(results) == 1, "the function for a darknet section must return one tensor")
+    return results[0]

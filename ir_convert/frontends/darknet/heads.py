@@ -1,13 +1,13 @@
 """Sections that end a network."""
 
 from itertools import groupby
-from pathlib import PurePosixPath, PureWindowsPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
 from ir_convert import ops
 from ir_convert.draft import Tensor
 from ir_convert.errors import ModelError, require
-from ir_convert.files import read_text
+from ir_convert.files import os_faults, read_text
 from ir_convert.frontends.darknet.cfg import Section
 from ir_convert.frontends.darknet.dialect import ALEXEYAB
 from ir_convert.frontends.darknet.network import Network, section_type
@@ -29,20 +29,26 @@ def _anchors(section: Section) -> Floats:
     return tuple((given + [0.5] * 2 * count)[: 2 * count])
 
 
+def _find_tree(folder: Path, text: str) -> Path | None:
+    """darknet runs in the folder above cfg/. The cfg is untrusted, so it cannot point further."""
+    named = PureWindowsPath(text)  # this takes either kind of slash
+    parts = [part for part in named.parts if part not in (named.anchor, "..")]
+    relative = PurePosixPath(*(parts[-2:] if named.anchor else parts))
+    roots = [folder, folder.absolute().parent] if relative.parent.name else [folder]
+    places = [*(root / relative for root in roots), folder / named.name]
+    return next((place for place in places if place.is_file()), None)
+
+
 def _tree(net: Network, section: Section) -> dict[str, Any]:
     """The attributes that describe a class hierarchy, from a file of "name parent" lines."""
     text = section.text("tree")
     if text is None:
         return {}
-    # darknet runs in the folder above cfg/. The cfg is untrusted, so it cannot point further.
-    named = PureWindowsPath(text)
-    parts = [part for part in named.parts if part not in (named.anchor, "..")]
-    relative = PurePosixPath(*(parts[-2:] if named.anchor else parts))
-    folders = [net.folder, net.folder.absolute().parent] if relative.parent.name else [net.folder]
-    places = [*(folder / relative for folder in folders), net.folder / named.name]
-    path = next((place for place in places if place.is_file()), None)
+    with os_faults(f"tree={text[:80]}"):
+        path = _find_tree(net.folder, text)
     if path is None:
-        raise section.fault("tree", f"names a file that is missing: put {named.name} by the cfg")
+        name = PureWindowsPath(text).name
+        raise section.fault("tree", f"names a file that is missing: put {name} by the cfg")
     parents: list[int] = []
     for number, line in enumerate(read_text(path).splitlines(), 1):
         if fields := line.split():

@@ -23,13 +23,10 @@ def route(net: Network, section: Section) -> Tensor:
         parts = [flat(x) for x in parts]
     if groups > 1:
         parts = [ops.chunk(x, parts=groups, index=group) for x in parts]
-    joined = (
-        ops.concat(*parts)
-        if len(parts) > 1
-        else ops.identity(parts[0])
-        if groups == 1
-        else parts[0]
-    )
+    if len(parts) > 1:
+        joined = ops.concat(*parts)
+    else:
+        joined = parts[0] if groups > 1 else ops.identity(parts[0])
     if differ:
         net.not_maps[joined] = (
             f"the [route] on line {section.line} joins maps of {' and '.join(map(describe, maps))} "

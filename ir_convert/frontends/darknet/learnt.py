@@ -24,7 +24,8 @@ def flat(x: Tensor) -> Tensor:
 
 
 def _has_norm(section: Section) -> bool:
-    return section.flag("batch_normalize") | section.flag("cbn")
+    flags = [section.flag(key) for key in ("batch_normalize", "cbn")]  # both count as read
+    return any(flags)
 
 
 def _norm_parameters(net: Network, section: Section, prefix: str, size: int) -> list[Tensor]:
@@ -105,7 +106,7 @@ def kernel_shape(section: Section, x: Tensor, filters: int, size: int, groups: i
 
 def blurred(x: Tensor, antialiasing: int, strides: Ints) -> Tensor:
     """The low-pass filter with which `antialiasing` takes over a layer's stride."""
-    taps, padding = (np.array([1, 1]) / 2, 0) if antialiasing == 2 else (np.array([1, 2, 1]) / 4, 1)
+    taps, padding = ([0.5, 0.5], 0) if antialiasing == 2 else ([0.25, 0.5, 0.25], 1)
     kernel = x.constant(np.tile(np.outer(taps, taps), (x.shape[1], 1, 1, 1)))
     return ops.conv(x, kernel, strides=strides, pads=(padding,) * 4, groups=x.shape[1])
 

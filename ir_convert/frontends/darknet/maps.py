@@ -8,6 +8,7 @@ from ir_convert.frontends.darknet.dialect import ALEXEYAB
 from ir_convert.frontends.darknet.learnt import blurred, flat, strides_of
 from ir_convert.frontends.darknet.network import Network, section_type
 from ir_convert.ops.spatial import LOWEST
+from ir_convert.shapes import describe
 
 
 @section_type("maxpool", "local_avgpool")
@@ -27,6 +28,7 @@ def pool(net: Network, section: Section) -> Tensor:
 
 
 def _depth_maximum(x: Tensor, channels: int) -> Tensor:
+    """Channel g of the result is the maximum of channels g, g + `channels`, and so on."""
     if missing := -x.shape[1] % channels:
         x = ops.pad(x, pads=(0, 0, 0, 0, 0, missing, 0, 0), value=LOWEST)
     stacked = x.reshape(x.shape[0], x.shape[1] // channels, channels, -1)
@@ -44,8 +46,11 @@ def upsample(net: Network, section: Section) -> Tensor:
     stride, scale = section.integer("stride", 2), section.real("scale", 1)
     if stride >= 0:
         return ops.upsample(net.image(), factors=(stride, stride)) * scale
-    block = (-stride, -stride)
-    return ops.avg_pool(net.image(), kernel=block, strides=block) * (scale * stride**2)
+    x, block = net.image(), (-stride, -stride)
+    if any(size % stride for size in x.shape[2:]):
+        fault = f"does not divide a {describe(x.shape[2:])} map, whose rows darknet then misreads"
+        raise section.fault("stride", fault)
+    return ops.avg_pool(x, kernel=block, strides=block) * (scale * stride**2)
 
 
 @section_type("reorg", "reorg_old", "reorg3d")
@@ -55,10 +60,8 @@ def reorg(net: Network, section: Section) -> Tensor:
         if block > 1 or section.flag("extra"):
             raise section.fault("flatten", "is implemented only with stride=1 and no extra")
         n, channels = x.shape[:2]
-        matrix = (
-            x.reshape(n, -1, channels) if section.flag("reverse") else x.reshape(n, channels, -1)
-        )
-        return ops.reshape_like(matrix.transpose(0, 2, 1), x)
+        matrix = (-1, channels) if section.flag("reverse") else (channels, -1)
+        return ops.reshape_like(x.reshape(n, *matrix).transpose(0, 2, 1), x)
     if extra := section.integer("extra", 0, least=0):
         return ops.pad(flat(x), pads=(0, 0, 0, extra))
     if section.flag("reverse"):

@@ -14,6 +14,7 @@ from ir_convert.frontends import ReadOptions
 from ir_convert.frontends.darknet.cfg import Section
 from ir_convert.frontends.darknet.dialect import Dialect
 from ir_convert.frontends.darknet.weights import Slot, WeightsFile
+from ir_convert.frontends.table import Table
 from ir_convert.graph import Array
 from ir_convert.shapes import Shape, check_size
 
@@ -22,6 +23,8 @@ Role = Literal["weight", "bias", "gain", "mean", "variance"]
 
 @dataclass
 class Network:
+    """One attempt to build a cfg's layers, and how far it has come."""
+
     dialect: Dialect
     folder: Path
     options: ReadOptions
@@ -37,12 +40,14 @@ class Network:
     layers: list[Tensor] = field(default_factory=list)
     slots: list[Slot] = field(default_factory=list)
     fresh: set[int] = field(default_factory=set)
+    """The layers with numbers that are not from the file."""
     fresh_count: int = 0
     convolutions: dict[int, list[Tensor]] = field(default_factory=dict)
     """The parameters of each convolution, for others to share."""
     not_maps: dict[Tensor, str] = field(default_factory=dict)
     """Flat tensors that darknet would not take as 1x1 maps, and why."""
     position: int = 0
+    """How many of the file's numbers the layers so far call for."""
     data: Tensor = field(init=False)
 
     @property
@@ -64,10 +69,8 @@ class Network:
     def earlier_index(self, section: Section, key: str, number: int) -> int:
         index = self.index + number if number < 0 else number
         if not 0 <= index < self.index:
-            known = (
-                f"only layers 0 to {self.index - 1} come before it" if self.index else "it is first"
-            )
-            raise section.fault(key, f"names layer {index}, and {known}")
+            before = f"only layers 0 to {self.index - 1} come" if self.index else "no layer comes"
+            raise section.fault(key, f"names layer {index}, and {before} before it")
         return index
 
     def earlier(self, section: Section, key: str) -> list[Tensor]:
@@ -107,7 +110,8 @@ class Network:
         first_of_layer = not self.slots or self.slots[-1].layer != slot.layer
         self.slots.append(slot)
         if slot.layer in self.replaced:
-            self.position += self.replaced[slot.layer] * first_of_layer
+            if first_of_layer:
+                self.position += self.replaced[slot.layer]
             return None
         start, self.position = self.position, self.position + slot.size
         if self.weights is None or self.position > self.weights.numbers.size:
@@ -124,15 +128,6 @@ class Network:
         return data
 
 
-LayerBuilder = Callable[[Network, Section], Tensor]
-SECTIONS: dict[str, LayerBuilder] = {}
-
-
-def section_type(*names: str) -> Callable[[LayerBuilder], LayerBuilder]:
-    """Register the function that builds these sections."""
-
-    def register(build: LayerBuilder) -> LayerBuilder:
-        SECTIONS.update(dict.fromkeys(names, build))
-        return build
-
-    return register
+SECTIONS = Table[Callable[[Network, Section], Tensor]]()
+"""The function that builds each type of section."""
+section_type = SECTIONS.register

@@ -20,18 +20,16 @@ def _zero_state(net: Network, shape: Shape) -> Tensor:
 
 @section_type("rnn")
 def rnn(net: Network, section: Section) -> Tensor:
-    size, activation = (
-        section.integer("output", 1, least=1),
-        activation_of(net, section, "logistic"),
-    )
+    size = section.integer("output", 1, least=1)
+    activation = activation_of(net, section, "logistic")
     hidden = section.integer("hidden", 1, least=1) if net.dialect is ALEXEYAB else size
-    own = {1: "logistic", 2: "loggy"}.get(section.integer("logistic", 0), activation)
+    on_state = {1: "logistic", 2: "loggy"}.get(section.integer("logistic", 0), activation)
 
     def block(name: str, x: Tensor, size: int, activation: str) -> Tensor:
         return activate(learnt.connect(net, section, x, size, f"{name}."), activation)
 
     state = block("input", net.previous, hidden, activation)
-    state += block("self", _zero_state(net, (hidden,)), hidden, own)
+    state += block("self", _zero_state(net, (hidden,)), hidden, on_state)
     return block("output", state, size, activation)
 
 
@@ -62,11 +60,11 @@ def _gates(net: Network, section: Section, order: str) -> dict[str, Tensor]:
     """Each gate's sum. `order` is the file's; w blocks read the state, u the input."""
     size = section.integer("output", 1, least=1)
     sources = {"u": learnt.flat(net.previous), "w": _zero_state(net, (size,))}
-    blocks = {
-        name: learnt.connect(net, section, sources[name[0]], size, f"{name}.")
-        for name in order.split()
-    }
-    return {name[1]: x + blocks[f"w{name[1]}"] for name, x in blocks.items() if name[0] == "u"}
+    blocks = {}
+    for name in order.split():
+        blocks[name] = learnt.connect(net, section, sources[name[0]], size, f"{name}.")
+    gates = [name.removeprefix("u") for name in blocks if name.startswith("u")]
+    return {gate: blocks["u" + gate] + blocks["w" + gate] for gate in gates}
 
 
 @section_type("gru")
