@@ -6,7 +6,7 @@ from typing import Literal
 from ir_convert.draft import Tensor
 from ir_convert.opdef import composite, core, same_shape
 from ir_convert.ops.elementwise import absolute, aligned, exp, floor, log
-from ir_convert.ops.reduction import check_bias, reduce
+from ir_convert.ops.reduction import check_per_channel, reduce
 from ir_convert.shapes import Shape, axis_index
 
 
@@ -36,7 +36,7 @@ def leaky_relu(x: Tensor, *, slope: float = 0.1) -> Tensor:
 
 def _prelu_shape(x: Tensor, slope: Tensor) -> Shape:
     if slope.shape not in ((), (1,)):
-        check_bias(slope, x.shape[axis_index(1, x.shape)])
+        check_per_channel(slope, x.shape[axis_index(1, x.shape)])
     return x.shape
 
 

@@ -9,14 +9,14 @@ from ir_convert.opdef import Ints, composite
 from ir_convert.ops import elementwise
 from ir_convert.ops.elementwise import aligned, sqrt
 from ir_convert.ops.layout import reshape_like
-from ir_convert.ops.reduction import check_bias, reduce
+from ir_convert.ops.reduction import check_per_channel, reduce
 from ir_convert.ops.spatial import avg_pool
 from ir_convert.shapes import Shape, axis_index
 
 
 def _batch_norm_shape(x: Tensor, *vectors: Tensor | None, **_: object) -> Shape:
     for vector in vectors:
-        check_bias(vector, x.shape[axis_index(1, x.shape)])
+        check_per_channel(vector, x.shape[axis_index(1, x.shape)])
     return x.shape
 
 

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from ir_convert.draft import Tensor
-from ir_convert.errors import require
+from ir_convert.errors import ModelError, require
 from ir_convert.opdef import Ints, composite, core
 from ir_convert.ops.elementwise import exp
 from ir_convert.shapes import Shape, axis_index, broadcast, describe
@@ -36,7 +36,7 @@ def _dense_shape(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Shape
         weight.rank == 2 and x.rank >= 2 and x.shape[-1] == weight.shape[1],
         f"weights of shape {describe(weight.shape)} do not fit an input of {describe(x.shape)}",
     )
-    check_bias(bias, weight.shape[0])
+    check_per_channel(bias, weight.shape[0])
     return (*x.shape[:-1], weight.shape[0])
 
 
@@ -59,10 +59,7 @@ def softmax(x: Tensor, *, axis: int = 1) -> Tensor:
     return powers / reduce(powers, kind="sum", axes=(axis,))
 
 
-def check_bias(bias: Tensor | None, channels: int) -> None:
-    if bias:
-        found = describe(bias.shape)
-        require(
-            bias.shape == (channels,),
-            f"expected one value for each of {channels} channels, found {found}",
-        )
+def check_per_channel(vector: Tensor | None, channels: int) -> None:
+    if vector and vector.shape != (channels,):
+        found = describe(vector.shape)
+        raise ModelError(f"expected one value for each of {channels} channels, found {found}")

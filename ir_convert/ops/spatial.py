@@ -10,7 +10,7 @@ from ir_convert.draft import Tensor
 from ir_convert.errors import require
 from ir_convert.opdef import Ints, composite, core
 from ir_convert.ops.layout import gather, image_shape, pad
-from ir_convert.ops.reduction import check_bias, matmul, reduce
+from ir_convert.ops.reduction import check_per_channel, matmul, reduce
 from ir_convert.shapes import Shape, check_size, describe
 from ir_convert.windows import Rounding, dilated, reached_pads, window_cells, window_counts
 
@@ -64,7 +64,7 @@ def conv(
     """Cross-correlation. The weight is (outputs, inputs / groups, kernel...)."""
     _check_window(x, weight.shape[2:], pads, strides=strides, dilations=dilations)
     _check_channels(x, weight, weight.shape[1] * groups, groups)
-    check_bias(bias, weight.shape[0])
+    check_per_channel(bias, weight.shape[0])
     extent = dilated(weight.shape[2:], dilations)
     return (x.shape[0], weight.shape[0], *_counts(x, extent, strides, pads, "floor"))
 
@@ -98,7 +98,7 @@ def conv_transpose(
     """The transpose of Conv; `pads` are cut off. The weight is (inputs, outputs / groups, ...)."""
     _check_window(x, weight.shape[2:], pads, strides=strides, dilations=dilations)
     _check_channels(x, weight, weight.shape[0], groups)
-    check_bias(bias, weight.shape[1] * groups)
+    check_per_channel(bias, weight.shape[1] * groups)
     extent = dilated(weight.shape[2:], dilations)
     uncut = [(size - 1) * strides[axis] + extent[axis] for axis, size in enumerate(x.shape[2:])]
     leading = x.shape[0], weight.shape[1] * groups

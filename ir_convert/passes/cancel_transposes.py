@@ -108,9 +108,13 @@ class _Canceller:
         self.graph, self.draft = graph, replay.draft
         self.views = {name: _View.of(tensor) for name, tensor in replay.tensors.items()}
         self.applied: dict[_View, Tensor] = {}
+        """The transposes that had to be made after all."""
         self.reshaped_from: dict[Tensor, tuple[Tensor, Ints]] = {}
+        """For each Reshape's result, its input and its target shape."""
         self.pooled: set[Tensor] = set()
+        """Maps that are 1x1 at every input size."""
         self.reordered: dict[Node, tuple[Shape, Ints]] = {}
+        """The nodes from a flatten to its dense layers: what was flattened, and in which order."""
         self.metadata, self.names = dict(graph.metadata), UniqueNames(graph.shapes)
 
     def run(self) -> Graph:
@@ -120,9 +124,9 @@ class _Canceller:
         for node in self.graph.nodes:
             with self.draft.layer(node.origin):
                 view = self.views[node.output] = self._visit(node)
-                keeps_name = node.op == "Dense" or not (
-                    node in self.reordered or node.op == "Transpose"
-                )
+                # A dense layer takes reordered columns, but its result is as it was.
+                is_reordered = node in self.reordered and node.op != "Dense"
+                keeps_name = node.op != "Transpose" and not is_reordered
                 if node.output in self.graph.outputs:
                     outputs[node.output] = self.draft.name(self._apply(view), node.output)
                 elif view.is_plain and keeps_name and not view.base.name:
@@ -156,6 +160,10 @@ class _Canceller:
         reshapes = node.op in ("Flatten", "Reshape") and not first.is_plain
         if reshapes and (reshaped := self._reshape(node, first)):
             return _View.of(reshaped)
+        return _View.of(self._copy(node))
+
+    def _copy(self, node: Node) -> Tensor:
+        """The node as it was, with the transposes of its inputs applied."""
         inputs = [self._apply(self.views[name]) if name else None for name in node.inputs]
         if node.op == "Dense" and node in self.reordered:
             weight = self.graph.parameters[node.inputs[1]]
@@ -167,7 +175,7 @@ class _Canceller:
             self.pooled.add(result)
         if node.op == "Reshape" and inputs[0]:
             self.reshaped_from[result] = inputs[0], node.attrs["shape"]
-        return _View.of(result)
+        return result
 
     def _carry_layer(self, node: Node, view: _View) -> Tensor | None:
         """Ops whose other inputs are stored, and have no layout to follow."""

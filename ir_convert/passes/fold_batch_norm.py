@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ir_convert.draft import Tensor
-from ir_convert.graph import Call, Graph, Node
+from ir_convert.graph import Array, Call, Graph, Node
 from ir_convert.names import UniqueNames
 from ir_convert.passes.cut import prune
 from ir_convert.passes.replay import Replay
@@ -50,7 +50,7 @@ def is_channel_affine(node: Call) -> bool:
         return node.has_stored_weights and node.attrs["statistics"] != "batch"
     if node.op != "Scale" or not node.has_stored_weights or len(node.shape) < 2:
         return False
-    per_channel = node.shape[1:2] if node.attrs["axis"] % len(node.shape) == 1 else ()
+    per_channel = node.shape[1:2] if node.axis == 1 else ()
     return all(shape in (None, (), per_channel) for shape in node.input_shapes[1:])
 
 
@@ -80,7 +80,8 @@ def _has_filters(node: Node) -> bool:
 def affine_followers(graph: Graph, node: Node) -> Iterator[Node]:
     """The run of `is_channel_affine` nodes after this one, each the sole reader of the last."""
     while (reader := graph.sole_reader(node.output)) and is_channel_affine(reader):
-        yield (node := reader)
+        yield reader
+        node = reader
 
 
 def _operand(graph: Graph, node: Node, index: int, default: float) -> Doubles:
@@ -88,9 +89,7 @@ def _operand(graph: Graph, node: Node, index: int, default: float) -> Doubles:
     return np.full(node.shape[1], graph.parameters[name].data if name else default, np.float64)
 
 
-def _scale_filters(
-    layer: Node, weight: NDArray[np.float32], gain: NDArray[np.float32]
-) -> NDArray[np.float32]:
+def _scale_filters(layer: Node, weight: Array, gain: Array) -> Array:
     if layer.op != "ConvTranspose":
         return weight * gain.reshape(-1, *[1] * (weight.ndim - 1))
     groups = layer.attrs["groups"]

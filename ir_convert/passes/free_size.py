@@ -15,8 +15,9 @@ def with_free_size(graph: Graph) -> Graph:
         require(images, "no input is a batch of images")
         require(not graph.metadata.get("fixed_size"), "its size is built into it")
         # A fully connected layer accepts a size that is merely called free, so try another too.
-        larger = with_inputs(graph, {k: (*v[:2], v[2] * 2, v[3] * 2) for k, v in images.items()})
-        free = with_inputs(graph, {k: (*v[:2], Free(v[2]), Free(v[3])) for k, v in images.items()})
+        doubled = {name: (n, c, 2 * h, 2 * w) for name, (n, c, h, w) in images.items()}
+        freed = {name: (n, c, Free(h), Free(w)) for name, (n, c, h, w) in images.items()}
+        larger, free = with_inputs(graph, doubled), with_inputs(graph, freed)
         for node in free.nodes:
             sizes = zip(node.shape, larger.shapes[node.output], strict=True)
             require(all(is_free(a) or a == b for a, b in sizes), f"{node} needs a fixed size")

@@ -51,8 +51,11 @@ class _Fuser(Replay):
         super().__init__(graph)
         self.names = UniqueNames(graph.shapes)
         self.learnt = {node.output for node in graph.nodes if node.op in _LEARNT + _NORMALISING}
+        """The results of layers with weights, and of normalisations."""
         self.affines: dict[str, _Affine] = {}
+        """For each Scale made so far, what it computes."""
         self.upsampled: dict[str, tuple[Tensor, Ints]] = {}
+        """For each Upsample made so far, its input and its factors."""
 
     def fuse(self, rules: tuple[Callable[["_Fuser", Node], Tensor | None], ...]) -> Graph:
         def first_that_fits(node: Node) -> Tensor | None:
@@ -67,13 +70,16 @@ class _Fuser(Replay):
 
     def number(self, name: str) -> float | None:
         stored = self.graph.parameters.get(name)
-        is_number = stored and stored.kind == "constant" and not stored.data.ndim
-        return float(stored.data) if stored and is_number else None
+        if stored and stored.kind == "constant" and not stored.data.ndim:
+            return float(stored.data)
+        return None
 
     def per_channel(self, x: str, name: str, axis: int = 1) -> Array | None:
         """The stored operand as a vector, if it has one value for each entry of `axis` of x."""
         stored, shape = self.graph.parameters.get(name), self.graph.shapes[x]
-        if not stored or not 0 < stored.data.ndim <= len(shape) > 1 or is_free(shape[axis]):
+        if not stored or len(shape) < 2 or is_free(shape[axis]):
+            return None
+        if not 0 < stored.data.ndim <= len(shape):
             return None
         lined_up = (1,) * (len(shape) - stored.data.ndim) + stored.data.shape
         fits = lined_up == with_size((1,) * len(shape), axis, shape[axis])
@@ -94,6 +100,7 @@ def _operands(node: Node, *kinds: str) -> list[tuple[str, str]]:
 
 
 def _activation(fuser: _Fuser, node: Node) -> Tensor | None:
+    """Swish, Mish, and a Relu with a ceiling."""
     for x, other in _operands(node, "Mul"):
         gate = fuser.absorbable(other, "Sigmoid", "Tanh")
         if gate and gate.op == "Sigmoid" and gate.inputs == (x,):
@@ -108,6 +115,7 @@ def _activation(fuser: _Fuser, node: Node) -> Tensor | None:
 
 
 def _padded_window(fuser: _Fuser, node: Node) -> Tensor | None:
+    """A Pad that the convolution or pooling after it could do itself."""
     pad = node.op in ("Conv", "MaxPool", "AvgPool") and fuser.absorbable(node.inputs[0], "Pad")
     if not pad or node.attrs.get("rounding", "floor") != "floor":
         return None
@@ -156,6 +164,7 @@ def _upsample(fuser: _Fuser, node: Node) -> Tensor | None:
 
 
 def _bias(fuser: _Fuser, node: Node) -> Tensor | None:
+    """An Add to each channel, after a layer that has no bias."""
     for x, other in _operands(node, "Add"):
         layer = fuser.absorbable(x, *_LEARNT)
         if not layer or len(layer.inputs) > 2:

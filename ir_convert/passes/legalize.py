@@ -69,17 +69,18 @@ class _Lowering(Draft):
         self.needs_fixed_size: list[Node] = []
 
     def visit(self, node: Node) -> None:
+        """Note which node is being copied, to blame it for what its decomposition needs."""
         self.node = node
 
     def add(self, call: Call, inputs: Sequence[Tensor | None]) -> Tensor:
-        if self.fold and call.op != "Identity" and call.stored[0] and call.has_stored_weights:
+        is_constant = call.stored[0] and call.has_stored_weights
+        if self.fold and is_constant and call.op != "Identity":
             return self.store("", _evaluate(call, [x.parameter if x else None for x in inputs]))
         if self.supported(call):
             return super().add(call, inputs)
         reason = f"no equivalent of {_describe(call)}"
-        for decomposition in filter(
-            None, (self.lowerings.get(call.op), OPS[call.op].decomposition)
-        ):
+        decompositions = self.lowerings.get(call.op), OPS[call.op].decomposition
+        for decomposition in filter(None, decompositions):
             try:
                 if result := decomposition(*inputs, **call.attrs):
                     return result
@@ -108,6 +109,7 @@ def _describe(call: Call) -> str:
 
 
 def _last_good_tensors(graph: Graph, bad: dict[Node, str]) -> list[str]:
+    """The tensors at which to cut the graph so that no layer with a bad node remains."""
     bad_layers = {node.origin for node in bad} - {None}
     spoilt: set[str] = set()
     good: dict[str, None] = {}

@@ -1,6 +1,6 @@
 """Change the sizes of a graph's inputs, and which of them are free."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from ir_convert.errors import ModelError, require, suggestion
 from ir_convert.graph import Graph
@@ -38,14 +38,17 @@ def pin(graph: Graph) -> Graph:
 def free_axes(graph: Graph, choices: Sequence[Mapping[str, int]]) -> Graph:
     """Free the first choice of axes (input name -> axis) that the model lets grow together."""
     for axes in choices:
-        sizes = {name: graph.inputs[name][axis] for name, axis in axes.items()}
         try:
-            with_inputs(graph, _sized(graph, axes, {name: n * 3 for name, n in sizes.items()}))
-            return with_inputs(graph, _sized(graph, axes, {k: Free(n) for k, n in sizes.items()}))
+            # A size that is merely called free passes every check, so try a larger one first.
+            with_inputs(graph, _changed_inputs(graph, axes, lambda size: size * 3))
+            return with_inputs(graph, _changed_inputs(graph, axes, Free))
         except ModelError:
             continue
     return graph
 
 
-def _sized(graph: Graph, axes: Mapping[str, int], sizes: Mapping[str, int]) -> dict[str, Shape]:
-    return {name: with_size(graph.inputs[name], axis, sizes[name]) for name, axis in axes.items()}
+def _changed_inputs(
+    graph: Graph, axes: Mapping[str, int], change: Callable[[int], int]
+) -> dict[str, Shape]:
+    shapes = graph.inputs
+    return {name: with_size(shapes[name], i, change(shapes[name][i])) for name, i in axes.items()}

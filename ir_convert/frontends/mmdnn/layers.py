@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Sequence
 from functools import partial, reduce, wraps
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,14 +13,15 @@ from ir_convert.draft import Tensor
 from ir_convert.errors import ModelError, require
 from ir_convert.frontends.mmdnn.layer import Layer
 from ir_convert.frontends.padding import conv_transpose, same_pads, split_pads
+from ir_convert.frontends.table import Table
 from ir_convert.opdef import Ints
 from ir_convert.passes.cancel_transposes import to_channels_first, to_channels_last
 from ir_convert.shapes import axis_index, describe
 from ir_convert.windows import dilated
 
 Function = Callable[..., Tensor | Sequence[Tensor]]
-F = TypeVar("F", bound=Function)
-LAYERS: dict[str, Function] = {}
+LAYERS = Table[Function]()
+_reads = LAYERS.register
 
 
 def read_layer(layer: Layer) -> Sequence[Tensor]:
@@ -31,14 +32,6 @@ def read_layer(layer: Layer) -> Sequence[Tensor]:
         raise ModelError(f"it cannot have {len(layer.inputs)} inputs") from None
     result = function(layer, *layer.inputs)
     return [result] if isinstance(result, Tensor) else result
-
-
-def _reads(*names: str) -> Callable[[F], F]:
-    def register(function: F) -> F:
-        LAYERS.update(dict.fromkeys(names, function))
-        return function
-
-    return register
 
 
 def _channels_first(function: Callable[..., Tensor]) -> Function:
@@ -283,15 +276,14 @@ def _squeeze(layer: Layer, x: Tensor) -> Tensor:
 @_reads("ReduceMean", "ReduceSum")
 def _reduce(layer: Layer, x: Tensor) -> Tensor:
     kind: Literal["mean", "sum"] = "mean" if layer.node.op == "ReduceMean" else "sum"
-    return ops.reduce(
-        x, kind=kind, axes=layer.ints("axes"), keep=layer.get("keepdims", bool, False)
-    )
+    keep = layer.get("keepdims", bool, False)
+    return ops.reduce(x, kind=kind, axes=layer.ints("axes"), keep=keep)
 
 
 def _axis(layer: Layer, x: Tensor) -> int:
     """MMdnn calls the channel axis 3 even on tensors that have fewer axes."""
     axis = layer.get("axis", int)
-    return axis_index(-1 if axis == 3 >= x.rank else axis, x.shape)
+    return axis_index(-1 if axis == 3 and x.rank <= 3 else axis, x.shape)
 
 
 @_reads("Concat")

@@ -145,7 +145,7 @@ def _combine(reader: Reader, op: str, a: Value, b: Value) -> Value:
     wraps = dtype.kind in "iu" and (dtype.kind == "u" or dtype.itemsize < 4)
     require(not wraps or op not in (*_LINEAR, "Pow"), f"arithmetic in {dtype} is not supported")
     result = _BINARY[op][1](reader.tensor(a), reader.tensor(b))
-    if "Equal" in op and dtype.kind == "f":  # these are negations, and so far true of NaN
+    if "Equal" in op and dtype.kind == "f":  # built by negation, these would be true of NaN
         for x in map(reader.tensor, (a, b)):
             result *= (x > -np.inf).maximum(x < np.inf)
     return _truncate(result) if op in ("Div", "Pow") and dtype.kind != "f" else result
@@ -195,9 +195,8 @@ def clip(
         return ops.clip(x, low=max(bounds[0], -_LARGEST), high=min(bounds[1], _LARGEST))
     for op, bound in ("Max", low), ("Min", high):
         if bound is not None:
-            x = _combine(
-                reader, op, x, bound.reshape(()) if isinstance(bound, np.ndarray) else bound
-            )
+            scalar = bound.reshape(()) if isinstance(bound, np.ndarray) else bound
+            x = _combine(reader, op, x, scalar)
     return x
 
 

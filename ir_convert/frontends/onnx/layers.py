@@ -177,7 +177,9 @@ def dropout(
     drops = training is not None and reader.scalar(training, "training mode") and share != 0
     require(not drops, "it drops values at random: export the model in evaluation mode")
     y = ops.dropout(reader.tensor(x), ratio=0.5 if share is None else share)
-    return [y] if reader.output_count == 1 else [y, (y > y) + 1]
+    if reader.output_count == 1:
+        return [y]
+    return [y, (y > y) + 1]  # the mask: all ones, even where y is NaN
 
 
 Reducer = Callable[[Tensor, Callable[..., Tensor]], Tensor]

@@ -1,4 +1,4 @@
-"""ONNX's ops that move values, or make them from shapes."""
+"""ONNX's ops that move values."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -10,35 +10,22 @@ import numpy as np
 from ir_convert import ops
 from ir_convert.draft import END, Tensor
 from ir_convert.errors import ModelError, require
-from ir_convert.frontends.onnx.reader import Known, Reader, Size, Value, is_known, known, reads
+from ir_convert.frontends.onnx.reader import (
+    Known,
+    Reader,
+    Size,
+    Value,
+    is_known,
+    peek,
+    reads,
+    sizes_of,
+)
 from ir_convert.opdef import Ints
 from ir_convert.ops.layout import image_shape
-from ir_convert.shapes import Shape, axis_index, broadcast, describe, is_free, with_size
+from ir_convert.shapes import Shape, axis_index, describe, is_free, with_size
 
 Operand = Value | Ints | None
 """What is an attribute in old opsets, and an input in new ones."""
-
-
-@reads("Constant")
-def constant(_: Reader, **attrs: Any) -> Value:
-    require(len(attrs) == 1, "it must have exactly one value")
-    ((name, value),) = attrs.items()
-    require(name.startswith(("value_float", "value_int")) or name == "value", f"it has a {name}")
-    return np.asarray(value, np.float32 if "float" in name else np.int64 if "int" in name else None)
-
-
-def _sizes(x: Value) -> list[Any]:
-    return [Size(x, axis) for axis in range(x.rank)] if isinstance(x, Tensor) else list(x.shape)
-
-
-@reads("Shape")
-def shape_of(_: Reader, x: Value, *, start: int = 0, end: int | None = None) -> Value:
-    return known(_sizes(x)[start:end])
-
-
-@reads("Size")
-def size_of(reader: Reader, x: Value) -> Value:
-    return known([prod(map(reader.number, _sizes(x)))], ())
 
 
 @reads("Reshape")
@@ -49,7 +36,7 @@ def reshape(reader: Reader, x: Value, shape: Value, *, allowzero: int = 0) -> Va
         sizes = reader.numbers(items, "shape")
         return x.reshape([n or (0 if allowzero else x.shape[i]) for i, n in enumerate(sizes)])
     require(not allowzero or 0 not in items, "its result would be empty")
-    if len(items) > 2 and isinstance(items[0], Size) and items == _sizes(items[0].tensor):
+    if len(items) > 2 and isinstance(items[0], Size) and items == sizes_of(items[0].tensor):
         return ops.reshape_like(x, items[0].tensor)
     target = [0 if _is_copy(reader, x, i, n) else reader.number(n) for i, n in enumerate(items)]
     if -1 not in target and (free := [i for i, size in enumerate(target) if is_free(size)]):
@@ -57,9 +44,11 @@ def reshape(reader: Reader, x: Value, shape: Value, *, allowzero: int = 0) -> Va
     y = ops.reshape(x, shape=tuple(target))
     if x in reader.repeats and (repeated := _each_repeated(reader, x, y.shape)):
         return repeated
+    # A number in the target may be a height or width that the exporter made a constant.
     if not reader.is_ours and prod(x.shape[2:]) > 1 and max(target, default=0) > 1:
         reader.bake()
-    if x.rank < 2 or y.shape != (x.shape[0], prod(x.shape[1:])) or is_free(y.shape[1]):
+    flattens = x.rank >= 2 and y.shape == (x.shape[0], prod(x.shape[1:]))
+    if not flattens or is_free(y.shape[1]):
         return y
     if target[0]:  # at another size, the rows would no longer be the batch
         if reader.is_ours:
@@ -77,20 +66,13 @@ def _each_repeated(reader: Reader, x: Tensor, shape: Shape) -> Tensor | None:
     return take(reader, source, new - 1, np.arange(*reader.bake(size)).repeat(count))
 
 
-def _stretched(reader: Reader, x: Tensor, result: Tensor) -> Tensor:
-    found = reader.repeats.get(x)
-    if found and result.rank == x.rank and with_size(result.shape, found[1], 1) == x.shape:
-        reader.repeats[result] = found
-    return result
-
-
 def _is_copy(reader: Reader, x: Tensor, axis: int, item: Any) -> bool:
     """Whether an entry of a target shape stands for the size that x has on the same axis."""
     if axis >= x.rank:
         return False
     if item == Size(x, axis):
         return True
-    size, wanted = x.shape[axis], item.value if isinstance(item, Size) else item
+    size, wanted = x.shape[axis], peek(item)
     if is_free(wanted):
         return wanted is size or (reader.has_one_symbol and is_free(size) and wanted == size)
     return bool(reader.assumes_batch and axis == 0 and is_free(size) and wanted == size)
@@ -112,9 +94,8 @@ def flatten(reader: Reader, x: Value, *, axis: int = 1) -> Value:
 @reads("Squeeze")
 def squeeze(reader: Reader, x: Value, axes: Operand = None) -> Value:
     if axes is None:
-        dropped = {
-            axis for axis, size in enumerate(reader.numbers(_sizes(x), "input")) if size == 1
-        }
+        shape = reader.numbers(sizes_of(x), "input")
+        dropped = {axis for axis, size in enumerate(shape) if size == 1}
     else:
         dropped = {axis_index(axis, x.shape) for axis in reader.numbers(axes, "axes")}
     sizes = reader.draft.fixed(*(x.shape[axis] for axis in dropped))
@@ -182,10 +163,9 @@ def take_slice(
     strides = [1] * len(begins) if steps is None else reader.numbers(steps, "steps")
     y = x
     for axis, start, stop, step in zip(along, begins, stops, strides, strict=True):
-        to_end = isinstance(stop, Size) and stop == _sizes(x)[axis]
-        y = _sliced(
-            reader, y, axis, start, END if to_end else reader.numbers([stop], "end")[0], step
-        )
+        to_end = isinstance(stop, Size) and stop == sizes_of(x)[axis]
+        end = END if to_end else reader.numbers([stop], "end")[0]
+        y = _sliced(reader, y, axis, start, end, step)
     return y
 
 
@@ -201,7 +181,7 @@ def split(
     elif isinstance(x, Tensor) and size % parts == 0:
         return [ops.chunk(x, parts=parts, index=index, axis=axis) for index in range(parts)]
     else:
-        most = ceil(reader.numbers(_sizes(x)[axis : axis + 1], "input")[0] / parts)
+        most = ceil(reader.fixed_size(x, axis) / parts)
         lengths = (*[most] * (parts - 1), size - most * (parts - 1))
     reader.draft.fixed(size)
     fits = len(lengths) == parts and min(lengths) >= 0 and sum(lengths) == size
@@ -218,12 +198,13 @@ def take(reader: Reader, x: Tensor, axis: int, indices: Known) -> Tensor:
 
 
 def _from_front(reader: Reader, indices: Known, x: Value, axis: int) -> Known:
+    """The indices, checked, with each negative one counted from the front instead."""
     indices, size = reader.plain(indices), x.shape[axis]
     fault = f"an index lies outside an axis of {size} entries"
     require(is_free(size) or np.all((-size <= indices) & (indices < size)), fault)
     if indices.min(initial=0) >= 0:
         return indices
-    return np.asarray(indices % reader.numbers(_sizes(x)[axis : axis + 1], "input")[0])
+    return np.asarray(indices % reader.fixed_size(x, axis))
 
 
 @reads("Gather")
@@ -280,86 +261,6 @@ def pad(
             reader.reserve(y.shape[axis] + sum(margin))
             y = take(reader, y, axis, np.pad(np.arange(*reader.bake(y.shape[axis])), margin, mode))
     return y
-
-
-def _zeros(reader: Reader, items: Sequence[Any]) -> Tensor:
-    """Zeros whose shape follows, at run time, the sizes that `items` name."""
-    total = None
-    for axis, item in enumerate(items):
-        if isinstance(item, Size):
-            line = reader.zeros_along(item)
-        elif reader.draft.fixed(item) == (1,):
-            continue
-        else:
-            reader.reserve(item)
-            line = reader.draft.constant(np.zeros(item))
-        if len(items) > 1:
-            line = ops.reshape(line, shape=with_size((1,) * len(items), axis, -1))
-        total = total + line if total else line
-    return total or reader.draft.constant(np.zeros(items))
-
-
-def _varies(items: Sequence[Any]) -> bool:
-    return is_free(*(item.value if isinstance(item, Size) else item for item in items))
-
-
-def _repeated(reader: Reader, x: Known, shape: Shape) -> Known:
-    reader.reserve(*shape)
-    return np.broadcast_to(x, shape)
-
-
-@reads("ConstantOfShape")
-def constant_of_shape(reader: Reader, shape: Value, *, value: Known | None = None) -> Value:
-    fill = np.zeros((), np.float32) if value is None else value.reshape(())
-    items = reader.items(shape, "shape")
-    if not _varies(items):
-        return _repeated(reader, fill, reader.numbers(items, "shape"))
-    filled = _zeros(reader, items) + fill.item()
-    reader.fills[filled] = float(fill)
-    return filled
-
-
-@reads("Expand")
-def expand(reader: Reader, x: Value, shape: Value) -> Value:
-    items = reader.items(shape, "shape")
-    if isinstance(x, np.ndarray) and not _varies(items):
-        return _repeated(reader, x, np.broadcast_shapes(x.shape, reader.numbers(items, "shape")))
-    y = reader.tensor(x)
-    for axis in range(-min(len(items), y.rank), 0):
-        item = items[axis]
-        value = item.value if isinstance(item, Size) else item
-        if item == _sizes(y)[axis] or (value is y.shape[axis] and is_free(value)):
-            items[axis] = 1
-    if len(items) <= y.rank and all(item == 1 for item in items):
-        return y
-    broadcast(y.shape, tuple(item.value if isinstance(item, Size) else item for item in items))
-    return _stretched(reader, y, y + _zeros(reader, items))
-
-
-@reads("Tile")
-def tile(reader: Reader, x: Value, repeats: Value) -> Value:
-    counts = reader.numbers(repeats, "repeats")
-    require(len(counts) == len(x.shape), f"cannot repeat {describe(x.shape)} by {list(counts)}")
-    if isinstance(x, np.ndarray):
-        reader.reserve(*(size * count for size, count in zip(x.shape, counts, strict=True)))
-        return np.tile(x, counts)
-    y = x
-    for axis, count in enumerate(counts):
-        if count != 1:
-            reader.reserve(x.shape[axis], count)
-            y = take(reader, y, axis, np.tile(np.arange(*reader.bake(x.shape[axis])), count))
-    return _stretched(reader, x, y)
-
-
-@reads("Range")
-def number_range(reader: Reader, start: Value, limit: Value, delta: Value) -> Value:
-    first, step = reader.scalar(start, "start"), reader.scalar(delta, "delta")
-    (size,) = reader.items(limit, "limit")
-    if isinstance(size, Size) and is_free(size.value) and (first, step) == (0, 1):
-        return ops.positions(size.tensor, axis=size.axis)
-    count = max(ceil((reader.scalar(limit, "limit") - first) / step), 0)
-    reader.reserve(count)
-    return np.asarray(first + np.arange(count) * step, reader.types[0])
 
 
 @reads("SpaceToDepth", "DepthToSpace")

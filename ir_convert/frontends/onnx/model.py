@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
@@ -111,11 +111,10 @@ class ModelFile:
         return data[offset : offset + length]
 
 
-def _names_are_text(graph: Message) -> bool:
+def _names_are_text(graph: onnx.GraphProto) -> bool:
     """Protobuf hands over as bytes any string that it cannot decode."""
-    proto: Any = graph
-    names = [x.name for group in (proto.input, proto.output, proto.initializer) for x in group]
-    for node in proto.node:
+    names = [x.name for group in (graph.input, graph.output, graph.initializer) for x in group]
+    for node in graph.node:
         names += [node.name, node.op_type, node.domain, *node.input, *node.output]
         names += [attribute.name for attribute in node.attribute]
     return all(isinstance(name, str) for name in names)

@@ -6,7 +6,8 @@ A value is a `Tensor` if it depends on the inputs, and otherwise an array, on wh
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from math import prod
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,28 +15,21 @@ from numpy.typing import NDArray
 from ir_convert import ops
 from ir_convert.draft import Draft, Tensor
 from ir_convert.errors import ModelError, require
+from ir_convert.frontends.table import Table
 from ir_convert.graph import ParameterKind
 from ir_convert.opdef import Ints
 from ir_convert.shapes import check_size, is_free
 
 Known = NDArray[Any]
 Value = Tensor | Known
-F = TypeVar("F", bound=Callable[..., Any])
 
-HANDLERS: dict[str, Callable[..., Value | Sequence[Value]]] = {}
+HANDLERS = Table[Callable[..., Value | Sequence[Value]]]()
 """Each takes the reader, then the node's inputs by position and its attributes by name."""
+reads = HANDLERS.register
 
 MAX_FOLDED = 1 << 29  # values that folding may make in all, beyond copies of what the file holds
 _MAX_ITEMS = 1 << 16  # in a list of sizes or settings
 _MAX_EXACT = 1 << 24  # float32 holds every whole number up to here
-
-
-def reads(*op_types: str) -> Callable[[F], F]:
-    def register(function: F) -> F:
-        HANDLERS.update(dict.fromkeys(op_types, function))
-        return function
-
-    return register
 
 
 @dataclass(frozen=True)
@@ -50,6 +44,16 @@ class Size:
         return self.tensor.shape[self.axis]
 
 
+def sizes_of(x: Value) -> list[Any]:
+    """The shape of x, with a `Size` for each axis of a tensor."""
+    return [Size(x, axis) for axis in range(x.rank)] if isinstance(x, Tensor) else list(x.shape)
+
+
+def peek(item: Any) -> Any:
+    """An entry of a known array as a number. Unlike `Reader.number`, this commits to nothing."""
+    return item.value if isinstance(item, Size) else item
+
+
 class Reader:
     def __init__(
         self, opset: int, is_ours: bool, assumes_batch: bool, has_one_symbol: bool
@@ -62,6 +66,7 @@ class Reader:
         self.has_one_symbol = has_one_symbol
         """Whether free sizes that are equal now must always be."""
         self.size_is_baked = False
+        """Whether the graph is right for the declared height and width alone."""
         self.op, self.output_count = "", 0
         self.types: list[np.dtype[Any]] = []
         """The element types, in ONNX, of the current node's inputs."""
@@ -90,7 +95,7 @@ class Reader:
         """Count an array that is about to be made, and refuse it if that is too much."""
         if 0 not in shape:
             check_size(shape)
-        self._folded += int(np.prod(shape))
+        self._folded += int(prod(shape))
         fault = f"its constants grow past the limit of {MAX_FOLDED:,} values"
         require(self._folded <= MAX_FOLDED, fault)
 
@@ -116,6 +121,11 @@ class Reader:
 
     def numbers(self, value: Value | Sequence[Any], role: str) -> tuple[Any, ...]:
         return self.draft.fixed(*map(self.number, self.items(value, role)))
+
+    def fixed_size(self, x: Value, axis: int) -> int:
+        """The length of one axis of x, which is about to be built into the graph."""
+        size: int = self.numbers([sizes_of(x)[axis]], "input")[0]
+        return size
 
     def scalar(self, value: Value, role: str) -> Any:
         numbers = self.numbers(value, role)
@@ -169,9 +179,11 @@ class Reader:
         if list(axes) == [0, 1]:
             return ops.flatten(x)
         target = [1 if axis is None else 0 for axis in axes]
-        moved = {i: x.shape[at] for i, at in enumerate(axes) if at is not None and at != i}
-        for rank, at in enumerate(sorted(moved, key=lambda at: not is_free(moved[at]))):
-            target[at] = self.bake(moved[at])[0] if rank else -1
+        moved = {i: x.shape[old] for i, old in enumerate(axes) if old is not None and old != i}
+        if moved:  # a 0 cannot copy these. One, the free one if any, is left to be worked out.
+            inferred = max(moved, key=lambda axis: is_free(moved[axis]))
+            for axis, size in moved.items():
+                target[axis] = -1 if axis == inferred else self.bake(size)[0]
         return ops.reshape(x, shape=tuple(target))
 
 

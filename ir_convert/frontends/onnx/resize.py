@@ -11,7 +11,7 @@ from ir_convert import ops
 from ir_convert.draft import Tensor
 from ir_convert.errors import ModelError, require
 from ir_convert.frontends.onnx.layout import take
-from ir_convert.frontends.onnx.reader import Known, Reader, Size, Value, reads
+from ir_convert.frontends.onnx.reader import Known, Reader, Size, Value, peek, reads
 from ir_convert.opdef import Floats
 from ir_convert.shapes import axis_index
 
@@ -105,7 +105,7 @@ def _by_sizes(
     policy = attrs.get("keep_aspect_ratio_policy", "stretch")
     axes = {}
     for axis, item in zip(along, items, strict=True):
-        old, new = x.shape[axis], item.value if isinstance(item, Size) else item
+        old, new = x.shape[axis], peek(item)
         if policy != "stretch" or not (item == Size(x, axis) or (axis < 2 and new == old)):
             (new,) = reader.numbers([item], "sizes")
             axes[axis] = _Axis(old, new, new / old)
@@ -144,7 +144,9 @@ def _resample(
             x = take(reader, x, index, _nearest(sources[index], axis, attrs))
         else:
             x = _interpolate(reader, x, index, *_taps(sources[index], axis, attrs))
-    for index, axis in axes.items() if rule == "tf_crop_and_resize" else ():
+    if rule != "tf_crop_and_resize":
+        return x
+    for index, axis in axes.items():
         outside = (sources[index] < 0) | (sources[index] > axis.old - 1)
         mask = x.constant(outside.reshape(-1, *[1] * (x.rank - 1 - index)))
         x = ops.where(mask, x.constant(attrs.get("extrapolation_value", 0.0)), x)

@@ -7,7 +7,6 @@ import numpy as np
 from ir_convert import ops
 from ir_convert.draft import Tensor
 from ir_convert.errors import ModelError, require
-from ir_convert.frontends.onnx.layout import take
 from ir_convert.frontends.onnx.reader import Reader, Size, Value, reads
 from ir_convert.shapes import axis_index, describe, is_free
 
@@ -19,9 +18,8 @@ def arg_max(
     axis = axis_index(axis, x.shape)
     values = reader.tensor(x) * (1 if reader.op == "ArgMax" else -1)
     if select_last_index:
-        (size,) = reader.bake(x.shape[axis])
-        mirrored = take(reader, values, axis, np.arange(size)[::-1])
-        best = (size - 1) - ops.top_indices(mirrored, count=1, axis=axis)
+        reader.bake(x.shape[axis])
+        best = ops.arg_max(values, axis=axis)
     else:
         best = ops.top_indices(values, count=1, axis=axis)
     return best if keepdims else reader.rearranged(best, [i for i in range(best.rank) if i != axis])
@@ -39,7 +37,7 @@ def top_k(
 
 def _listed(mask: Tensor, columns: Sequence[Tensor]) -> Tensor:
     """A row for each entry of `mask` that is not 0, holding what each of `columns` has there."""
-    zeros = mask > mask
+    zeros = mask > mask  # unlike mask * 0, this holds no NaN
     table = ops.concat(*(ops.reshape(zeros + x, shape=(-1, 1)) for x in columns), axis=1)
     return ops.compress(table, ops.reshape(mask, shape=(-1,)))
 
@@ -122,8 +120,7 @@ def scatter(
     """Only as irconv writes it: to turn NonMaxSuppression's list back into a mask."""
     mask = reader.selections.get(indices) if isinstance(indices, Tensor) else None
     marks = (_fill(reader, data), _fill(reader, updates), reduction) == (0, 1, "none")
-    if not (
-        mask and marks and mask.shape == data.shape and indices.shape[1:] == (mask.rank,) == (3,)
-    ):
+    fits = len(data.shape) == 3 and indices.shape[1:] == (3,)
+    if not (mask and marks and fits and mask.shape == data.shape):
         raise ModelError("this op is not supported")
     return mask

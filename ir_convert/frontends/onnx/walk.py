@@ -11,7 +11,15 @@ from ir_convert.draft import Tensor
 from ir_convert.errors import ModelError, require
 from ir_convert.files import printable
 from ir_convert.frontends.dataflow import refuse_nodes
-from ir_convert.frontends.onnx import arithmetic, layers, layout, resize, selection, windows
+from ir_convert.frontends.onnx import (
+    arithmetic,
+    filling,
+    layers,
+    layout,
+    resize,
+    selection,
+    windows,
+)
 from ir_convert.frontends.onnx.model import MALFORMED, STANDARD_DOMAINS, ModelFile, element_type
 from ir_convert.frontends.onnx.reader import HANDLERS, Known, Reader, Value
 from ir_convert.graph import Graph, Origin
@@ -19,7 +27,7 @@ from ir_convert.passes.cut import prune
 from ir_convert.shapes import NeedsFixedSize, Shape, is_free
 
 # Importing these modules fills HANDLERS.
-__all__ = ["Walk", "arithmetic", "layers", "layout", "resize", "selection", "windows"]
+__all__ = ["Walk", "arithmetic", "filling", "layers", "layout", "resize", "selection", "windows"]
 
 _COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _COUNTS = ("ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "Shape", "Size")
@@ -54,6 +62,7 @@ class Walk:
         return prune(draft.build(results, metadata))
 
     def _read_all(self, nodes: Sequence[NodeProto], outputs: Sequence[str]) -> None:
+        """Read every node that can be read, so that one refusal lists all those that cannot."""
         faults: dict[Origin, str] = {}
         spoilt: set[str] = set()
         wanted = {*outputs, *(name for node in nodes for name in node.input)} - {""}
@@ -85,8 +94,8 @@ class Walk:
         with np.errstate(all="ignore"):
             result = HANDLERS[op](reader, *inputs, **attrs)
         results = [result] if isinstance(result, Tensor | np.ndarray) else result
-        for name in wanted.intersection(node.output[len(results) :]):
-            raise ModelError(f"its output {name!r} is not supported")
+        for name in node.output[len(results) :]:
+            require(name not in wanted, f"its output {name!r} is not supported")
         for index, (name, value) in enumerate(zip(node.output, results, strict=False)):
             if isinstance(value, np.ndarray):
                 value = reader.name_array(value, name)

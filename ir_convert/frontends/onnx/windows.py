@@ -19,9 +19,8 @@ from ir_convert.windows import Rounding, dilated, reached_pads, window_counts
 def _steps(x: Tensor, kernel: Ints, attrs: dict[str, Any]) -> tuple[Ints, Ints]:
     """The strides and dilations."""
     require(len(kernel) == x.rank - 2 > 0, f"a {describe(kernel)} kernel cannot cover its input")
-    strides, dilations = (
-        attrs.get(name) or (1,) * len(kernel) for name in ("strides", "dilations")
-    )
+    ones = (1,) * len(kernel)
+    strides, dilations = attrs.get("strides") or ones, attrs.get("dilations") or ones
     for sizes in kernel, strides, dilations:
         require(len(sizes) == len(kernel) and min(sizes) > 0, f"a window cannot have {list(sizes)}")
     return strides, dilations
@@ -63,12 +62,12 @@ def conv_transpose(
     strides, dilations = _steps(source, weight.shape[2:], attrs)
     axes, same = len(strides), _same(attrs)
     extra = np.array(attrs.get("output_padding") or (0,) * axes)
+    # How far the uncut result overshoots the input's size times the stride.
     excess = dilated(weight.shape[2:], dilations) + extra - strides
     pads = attrs.get("pads") or (0, 0) * axes
     if "output_shape" in attrs:
-        excess += (
-            np.multiply(reader.bake(*source.shape[2:]), strides) - attrs["output_shape"][-axes:]
-        )
+        stretched = np.multiply(reader.bake(*source.shape[2:]), strides)
+        excess += stretched - attrs["output_shape"][-axes:]
     if same or "output_shape" in attrs:
         pads = padding.split_pads(np.maximum(excess, 0).tolist(), same == "SAME_UPPER")
         extra -= np.minimum(excess, 0)
@@ -116,9 +115,8 @@ def _dilated_pool(
     x = pad_map(x, reached_pads(sizes, *window), LOWEST if kind == "max" else 0)
     for axis, count in enumerate(window_counts(sizes, *window)):
         reader.reserve(count, extents[axis])
-        taps = np.arange(count)[:, None] * strides[axis] + np.arange(
-            0, extents[axis], dilations[axis]
-        )
+        starts = np.arange(count) * strides[axis]
+        taps = starts[:, None] + np.arange(0, extents[axis], dilations[axis])
         x = ops.reduce(take(reader, x, axis + 2, taps), kind=kind, axes=(axis + 3,), keep=False)
         if kind == "sum":
             before, after = pads[axis :: len(sizes)]
