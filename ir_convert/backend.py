@@ -15,21 +15,25 @@ H = TypeVar("H")
 F = TypeVar("F")
 Arrays = Mapping[str, Array]
 Runner = Callable[[Arrays], dict[str, Array]]
+Condition = Callable[[Call], object]
+"""Says whether a handler can express this form of its op."""
+
+
+def always(call: Call) -> bool:
+    return True
 
 
 class OpTable(Generic[H]):
     """A backend's handlers, by op. What it lacks reaches it decomposed: see `legalize`."""
 
     def __init__(self) -> None:
-        self._entries: dict[str, list[tuple[Callable[[Call], object], H]]] = {}
+        self._entries: dict[str, list[tuple[Condition, H]]] = {}
 
-    def add(self, op: str, handler: H, when: Callable[[Call], object] = lambda call: True) -> None:
+    def add(self, op: str, handler: H, when: Condition = always) -> None:
         """Handle the calls of `op` that `when` accepts. The first handler that fits is used."""
         self._entries.setdefault(find_op(op).name, []).append((when, handler))
 
-    def register(
-        self, *ops: str, when: Callable[[Call], object] = lambda call: True
-    ) -> Callable[[F], F]:
+    def register(self, *ops: str, when: Condition = always) -> Callable[[F], F]:
         """`add`, as a decorator."""
 
         def decorate(handler: Any) -> Any:

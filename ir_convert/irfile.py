@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from collections.abc import Sequence
 from importlib import import_module
 from math import prod
@@ -52,7 +53,8 @@ def write_message(message: schema.GraphDef, path: Path) -> None:
 
 def read(paths: Sequence[Path], options: ReadOptions) -> Graph:
     require(len(paths) <= 2, "an IR model is one .pb or .json file, and its .npy")
-    path, weights_path = paths[0], paths[1] if len(paths) > 1 else paths[0].with_suffix(".npy")
+    path = paths[0]
+    weights_path = paths[1] if len(paths) > 1 else path.with_suffix(".npy")
     message = _read_message(path)
     if not message.format:
         mmdnn = import_module("ir_convert.frontends.mmdnn")
@@ -127,10 +129,11 @@ def from_message(message: schema.GraphDef, weights: Array) -> Graph:
         require(name in tensors, f"tensor {name!r} is used before anything defines it")
         return tensors[name]
 
-    origins = [
-        Origin(o.layer, o.type, o.format, o.file, o.line, {x.key: x.value for x in o.option})
-        for o in message.origin
-    ]
+    origins = []
+    for source in message.origin:
+        options = {option.key: option.value for option in source.option}
+        place = source.file, source.line
+        origins.append(Origin(source.layer, source.type, source.format, *place, options))
     for node in message.node:
         known = node.HasField("origin")
         require(not known or node.origin < len(origins), f"node {node.name!r} has no such origin")
@@ -138,11 +141,26 @@ def from_message(message: schema.GraphDef, weights: Array) -> Graph:
             inputs = [tensor(name) if name else None for name in node.input]
             attrs = {name: attribute(value) for name, value in node.attr.items()}
             tensors[node.name] = draft.name(draft.apply(node.op, inputs, attrs), node.name)
+    return draft.build([tensor(value.name) for value in message.output], _metadata(message))
+
+
+def _metadata(message: schema.GraphDef) -> dict[str, Any]:
     try:
         metadata = {key: json.loads(text) for key, text in sorted(message.metadata.items())}
     except (ValueError, RecursionError) as fault:
         raise ModelError(f"its metadata is not JSON: {fault}") from None
-    return draft.build([tensor(value.name) for value in message.output], metadata)
+    name, labels = metadata.get("name", ""), metadata.get("labels") or []
+    require(_is_text(name), "the name in its metadata is not text")
+    require(
+        isinstance(labels, list) and all(map(_is_text, labels)),
+        "the labels in its metadata are not a list of names",
+    )
+    return metadata
+
+
+def _is_text(value: object) -> bool:
+    """JSON can spell half of a surrogate pair, which no file could then hold."""
+    return isinstance(value, str) and not re.search("[\ud800-\udfff]", value)
 
 
 def attribute(value: schema.AttrValue) -> Any:

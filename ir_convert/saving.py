@@ -38,8 +38,9 @@ def save(
         options: Settings of the backend, such as ONNX's `opset`.
     """
     backend, path = choose_backend(Path(path), to)
-    for option in options.keys() - inspect.signature(backend.write).parameters.keys():
-        raise ModelError(f"{path.suffix} files have no option {option!r}")
+    known = inspect.signature(backend.write).parameters
+    for option in options:
+        require(option in known, f"{path.suffix} files have no option {option!r}")
     with staged(path, protect) as stand_in:
         backend.write(model, stand_in, **options)
         return compare_export(model, backend, stand_in, options) if verify else None

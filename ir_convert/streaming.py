@@ -8,10 +8,12 @@ from ir_convert.limits import MAX_PROTOBUF_BYTES
 
 Pieces = Sequence[bytes | memoryview]
 
+_LENGTH_DELIMITED = 2
+
 
 def nested(number: int, pieces: Pieces) -> list[bytes | memoryview]:
     """The pieces as one length-delimited field: a message, bytes or packed numbers."""
-    return [_varint(number << 3 | 2) + _varint(total_bytes(pieces)), *pieces]
+    return [_varint(number << 3 | _LENGTH_DELIMITED) + _varint(total_bytes(pieces)), *pieces]
 
 
 def total_bytes(pieces: Pieces) -> int:
@@ -25,5 +27,9 @@ def write_pieces(path: Path, pieces: Pieces) -> None:
 
 
 def _varint(value: int) -> bytes:
-    groups = [value >> shift & 127 for shift in range(0, max(value.bit_length(), 1), 7)]
-    return bytes([*(group | 128 for group in groups[:-1]), groups[-1]])
+    """Seven bits to a byte, lowest first. The top bit says that more follow."""
+    encoded = bytearray()
+    while value > 0x7F:
+        encoded.append(value & 0x7F | 0x80)
+        value >>= 7
+    return bytes([*encoded, value])

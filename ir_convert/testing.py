@@ -1,9 +1,4 @@
-"""A ready test of every op, for authors of backends.
-
-@pytest.mark.parametrize("case", CASES, ids=str)
-def test_op(case, tmp_path):
-    check_backend("mine", case, tmp_path)
-"""
+"""A ready test of every op, for authors of backends: call `check_backend` on each of `CASES`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,5 +1,6 @@
 """Which tensors hang on the input's values, and which of those on a choice among them."""
 
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from ir_convert.graph import Graph
@@ -8,24 +9,29 @@ from ir_convert.passes.legalize import legalize
 from ir_convert.passes.resize import pin
 
 _CHOOSING = {"Compress", "Floor", "RoiPool", "Suppress", "TopIndices"}
-_KNOWN = WeakKeyDictionary[Graph, tuple[set[str], set[str]]]()
+
+
+class Dependence(NamedTuple):
+    varying: set[str]
+    """The nodes' results that vary with the inputs' values."""
+    chosen: set[str]
+    """Those of them that may jump, because they lie after a threshold or a ranking."""
+
+
+_KNOWN = WeakKeyDictionary[Graph, Dependence]()
 
 
 def in_core_ops(model: Graph) -> Graph:
     return legalize(pin(model), lambda call: OPS[call.op].is_core)
 
 
-def dependence(model: Graph) -> tuple[set[str], set[str]]:
-    """The nodes' results that vary with the inputs' values, and those of them that may jump.
-
-    A tensor may jump if it lies after a threshold or a ranking.
-    """
+def dependence(model: Graph) -> Dependence:
     if model not in _KNOWN:
         _KNOWN[model] = _trace(model)
     return _KNOWN[model]
 
 
-def _trace(model: Graph) -> tuple[set[str], set[str]]:
+def _trace(model: Graph) -> Dependence:
     # Within an activation's decomposition, a comparison only joins pieces that meet.
     thresholds = {node.output for node in model.nodes if node.op == "Greater"}
     varying, chosen = set(model.inputs), set[str]()
@@ -35,4 +41,4 @@ def _trace(model: Graph) -> tuple[set[str], set[str]]:
         varying.add(node.output)
         if node.op in _CHOOSING or node.output in thresholds or not chosen.isdisjoint(node.inputs):
             chosen.add(node.output)
-    return varying - model.inputs.keys(), chosen
+    return Dependence(varying - model.inputs.keys(), chosen)

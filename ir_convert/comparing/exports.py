@@ -25,7 +25,7 @@ from ir_convert.shapes import describe
 FLOAT16_TOLERANCE = 2e-2
 
 _CHEAP_VALUES = 5_000_000  # a model with more weights and activations gets one input, if that tells
-_STEPS_BACK = 6
+_STEPS_BACK = 6  # how far before a flat output to look for a tensor that is not
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def compare_export(
     tolerance = FLOAT16_TOLERANCE if options.get("float16") else TOLERANCE
     subject = f"{path.name} in {runtime} against irconv's engine"
     trial = _Trial(model, subject, tolerance).conducted(run)
-    del run
+    del run  # frees the runtime's copy of the weights before any second export
     if not trial.count:
         return Comparison(None, f"not verified: no seeded input suits this model: {trial.refusal}")
     gap, notes, blind = trial.worst[0], trial.notes(), trial.blind_outputs()
@@ -94,7 +94,9 @@ class _Trial:
     refusal: str = ""
     overflowed: bool = False
     worst: tuple[float, str] = (-1.0, "")
+    """The largest difference, and its output."""
     excused: dict[str, None] = field(default_factory=dict)
+    """The outputs that passed only because rounding explains them, as an ordered set."""
     evidence: dict[str, list[Array]] = field(default_factory=lambda: defaultdict(list))
 
     def conducted(self, run: Runner) -> "_Trial":
@@ -119,13 +121,13 @@ class _Trial:
                 continue
             self._record(inputs, expected, by_our_names(expected, found))
             # No noise fills a table of detections, but another range may wake a silent net.
-            if not is_cheap and dependence(self.model)[1].issuperset(self.blind_outputs()):
+            if not is_cheap and dependence(self.model).chosen.issuperset(self.blind_outputs()):
                 break
         return self
 
     def blind_outputs(self) -> list[str]:
         """The computed outputs on which a wrong export might have agreed too."""
-        varying, _ = dependence(self.model)
+        varying = dependence(self.model).varying
         return [
             name
             for name in self.model.outputs
@@ -147,8 +149,8 @@ class _Trial:
         return f"on {inputs}: {self.finding()}"
 
     def _record(self, inputs: Arrays, expected: Arrays, found: Arrays) -> None:
-        for name in expected.keys() - found.keys():
-            raise self._mismatch(f"it has no output like {name!r}")
+        if missing := [name for name in expected if name not in found]:
+            raise self._mismatch(f"it has no output like {_listed(missing)}")
         self.count += 1
         for name, verdict in judge(self.model, inputs, expected, found, self.tolerance).items():
             if verdict.status == "differs":

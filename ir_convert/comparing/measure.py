@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ir_convert.backend import Arrays
 from ir_convert.graph import Array
@@ -13,7 +12,7 @@ TOLERANCE = 2e-4
 """The largest difference allowed, as a share of a tensor's largest value."""
 
 _LEVELS_THAT_TELL = 3
-_GLIMPSE = 509
+_GLIMPSE = 509  # values enough to tell two tensors apart
 _LARGEST = np.finfo(np.float32).max
 
 
@@ -46,7 +45,7 @@ def is_telling(values: Array, tolerance: float = TOLERANCE) -> bool:
     """
     values = values[np.abs(values) < _LARGEST]
     levels = np.round(values / np.float32(scale(values) * min(tolerance * 5, 0.1)))
-    for _ in range(_LEVELS_THAT_TELL - 1):
+    for _ in range(_LEVELS_THAT_TELL - 1):  # unlike np.unique, this sorts nothing
         levels = levels[levels != levels[:1]] if levels.size else levels
     return bool(levels.size)
 
@@ -61,8 +60,8 @@ def layouts(array: Array, shape: Shape) -> Iterator[Array]:
 
 def closest(expected: Array, candidates: Mapping[str, Array]) -> tuple[str, Array] | None:
     """The candidate most like `expected`, in its layout, for runtimes that drop our names."""
-    places: NDArray[np.intp] = np.random.default_rng(0).integers(expected.size or 1, size=_GLIMPSE)
-    places = places[: _GLIMPSE * bool(expected.size)]
+    count = _GLIMPSE if expected.size else 0
+    places = np.random.default_rng(0).integers(expected.size or 1, size=count)
     glimpse = expected.flat[places]
     views = (
         (name, view)
@@ -79,7 +78,9 @@ def by_our_names(expected: Arrays, found: Arrays) -> dict[str, Array]:
         return {name: found[name] for name in expected}
     spare, paired = dict(found), {}
     for name, array in expected.items():
-        if pair := closest(array, spare) or (len(spare) == 1 and next(iter(spare.items()))):
-            paired[name] = pair[1]
-            del spare[pair[0]]
+        if pair := closest(array, spare):
+            theirs, paired[name] = pair
+            del spare[theirs]
+        elif len(spare) == 1:  # the only one left, though its size differs
+            _, paired[name] = spare.popitem()
     return paired

@@ -26,7 +26,7 @@ def seeded_inputs(
     inputs, is_sole = {}, len(model.inputs) == 1
     deployed = model.metadata.get("deployed")
     if span == RANGES[0] and isinstance(deployed, dict) and deployed.get("preprocess"):
-        high = 255
+        high = 255  # it takes raw pixels
     for name, shape in model.inputs.items():
         if is_sole and not declared and is_free(*shape[:1]):
             shape = (1, *shape[1:])  # one image shows as much as the ten a prototxt may declare

@@ -3,7 +3,7 @@
 from ir_convert.source.body import OPERATORS, Body
 from ir_convert.source.library import Library
 from ir_convert.source.module import import_source, open_source, render_module, write_source
-from ir_convert.source.text import Identifiers, call, literal, short, unless_default, wrap
+from ir_convert.source.text import Identifiers, call, literal, plain_name, short, wrap
 
 __all__ = [
     "OPERATORS",
@@ -14,9 +14,9 @@ __all__ = [
     "import_source",
     "literal",
     "open_source",
+    "plain_name",
     "render_module",
     "short",
-    "unless_default",
     "wrap",
     "write_source",
 ]

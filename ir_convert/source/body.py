@@ -1,13 +1,16 @@
 """The body of a generated forward function: a statement for each layer, and the variables."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable
 
 from ir_convert.draft import END
-from ir_convert.graph import Graph, Node
-from ir_convert.source.text import WIDTH, Identifiers, literal, wrap
+from ir_convert.graph import Graph, Node, Origin
+from ir_convert.source.text import WIDTH, Identifiers, literal, plain_name, wrap
 
 _HOLE = "\0"  # stands for the value just computed, until it is known whether that needs a variable
+_LONG_LAYER = 6  # a source layer of this many nodes gets a heading
+OPERATORS = {"Add": "+", "Div": "/", "MatMul": "@", "Mul": "*", "Pow": "**", "Sub": "-"}
 
 
 class Body:
@@ -25,6 +28,9 @@ class Body:
         self._names = Identifiers(["x", "self", *reserved])
         self._variables = {name: self._names.claim(name, "input") for name in graph.inputs}
         self.arguments = list(self._variables.values())
+        self._layer_sizes = Counter[Origin | None](
+            node.origin for node in graph.nodes if node.origin
+        )
 
     def value(self, name: str) -> str:
         """The source for a tensor."""
@@ -38,8 +44,9 @@ class Body:
     def scalar(self, name: str) -> float | None:
         """The tensor's value, if it is a constant without axes."""
         parameter = self.graph.parameters.get(name)
-        is_scalar = parameter and parameter.kind == "constant" and parameter.data.ndim == 0
-        return float(parameter.data) if parameter and is_scalar else None
+        if parameter and parameter.kind == "constant" and parameter.data.ndim == 0:
+            return float(parameter.data)
+        return None
 
     def operand(self, name: str) -> str:
         """The source for a tensor where a plain number will also do."""
@@ -62,7 +69,8 @@ class Body:
 
     def lines(self, expression: Callable[[Node], str], indent: int) -> list[str]:
         """The statements, with the final return. `expression` gives each node's source."""
-        statements, waiting = [], ""
+        statements: list[str] = []
+        waiting = ""  # the source of the value that _HOLE stands for
         nodes = self.graph.nodes
         for before, node, after in zip((None, *nodes), nodes, (*nodes[1:], None), strict=False):
             text = expression(node)
@@ -73,11 +81,13 @@ class Body:
             elif waiting:
                 statements.append(f"x = {waiting}")
                 text = text.replace(_HOLE, "x")
-            readers = {*self.graph.readers[node.output]}
+            if not same_layer:
+                statements += self._heading(node, before)
+            readers = set(self.graph.readers[node.output])
             if readers == {after} and node.output not in self.graph.outputs:
                 self._variables[node.output], waiting = _HOLE, text
             else:
-                variable = self._names.claim(node.output, "tensor")
+                variable = self._variable_for(node)
                 self._variables[node.output], waiting = variable, ""
                 statements.append(f"{variable} = {text}")
         results = [self.value(name) for name in self.graph.outputs]
@@ -86,10 +96,23 @@ class Body:
         listed = ", ".join(results)
         too_wide = len(results) > 1 and indent + len(f"return {listed}") > WIDTH
         statements.append(f"return ({listed})" if too_wide else f"return {listed}")
-        return [line for statement in statements for line in wrap(statement, indent)]
+        return [line.rstrip() for statement in statements for line in wrap(statement, indent)]
 
+    def _is_long(self, node: Node) -> bool:
+        return self._layer_sizes[node.origin] >= _LONG_LAYER
 
-OPERATORS = {"Add": "+", "Div": "/", "MatMul": "@", "Mul": "*", "Pow": "**", "Sub": "-"}
+    def _heading(self, node: Node, before: Node | None) -> list[str]:
+        """The lines that set a long layer apart. `node` is the first of its layer."""
+        lines = [""] if before and (self._is_long(before) or self._is_long(node)) else []
+        if node.origin and self._is_long(node):
+            layer, kind = plain_name(node.layer) or "layer", plain_name(node.origin.type)
+            lines.append(f"# {layer}" if kind in ("", layer) else f"# {layer}: {kind}")
+        return lines
+
+    def _variable_for(self, node: Node) -> str:
+        """Under a heading, a value need not repeat its layer's name."""
+        name = node.output.removeprefix(f"{node.layer}/") if self._is_long(node) else node.output
+        return self._names.claim(name, "tensor")
 
 
 def _fits_inside(inner: str, outer: str, room: int) -> bool:

@@ -62,7 +62,9 @@ def top_level_names(module: str) -> list[str]:
 
 
 def _globals_read(table: symtable.SymbolTable) -> Iterator[str]:
-    yield from (x.get_name() for x in table.get_symbols() if x.is_global() and x.is_referenced())
+    for symbol in table.get_symbols():
+        if symbol.is_global() and symbol.is_referenced():
+            yield symbol.get_name()
     for child in table.get_children():
         yield from _globals_read(child)
 
@@ -80,8 +82,9 @@ def _definitions(module: str) -> dict[str, _Definition]:
         elif isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
             found[node.targets[0].id] = text
         elif isinstance(node, ast.Import | ast.ImportFrom):
-            origin = node.module or "" if isinstance(node, ast.ImportFrom) else ""
+            origin = getattr(node, "module", "")
+            lead = f"from {origin} import" if origin else "import"
             for alias in node.names:
-                statement = f"from {origin} " * bool(origin) + f"import {ast.unparse(alias)}"
-                found[alias.asname or alias.name] = _Definition("", origin, statement)
+                statement = f"{lead} {ast.unparse(alias)}"
+                found[alias.asname or alias.name] = _Definition(module=origin, statement=statement)
     return found

@@ -4,6 +4,7 @@ import sys
 import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -13,15 +14,15 @@ import numpy as np
 from ir_convert.arrays import write_arrays
 from ir_convert.backend import Arrays, Runner
 from ir_convert.graph import Array, Graph
-from ir_convert.shapes import is_free
-from ir_convert.source.text import WIDTH, Identifiers, literal, wrap
+from ir_convert.shapes import Shape, is_free
+from ir_convert.source.text import WIDTH, literal, plain_name, wrap
 
 
 def render_module(
     graph: Graph, framework: str, imports: Iterable[str], blocks: Sequence[str]
 ) -> str:
     """A docstring, the imports, INPUTS and OUTPUTS, and then the top-level `blocks`."""
-    name = Identifiers().claim(str(graph.metadata.get("name", "")), "model")
+    name = plain_name(str(graph.metadata.get("name", ""))) or "A model"
     docstring = (
         f'"""{name} in {framework}, written by irconv.\n\n'
         "load() reads the weights from the .npz beside this file, and returns a callable that\n"
@@ -30,20 +31,23 @@ def render_module(
     )
     interface = []
     for title, tensors in ("INPUTS", graph.inputs), ("OUTPUTS", graph.outputs):
-        shapes = (" x ".join("?" if is_free(n) else str(n) for n in s) for s in tensors.values())
-        interface += textwrap.wrap(
-            ", ".join(shapes), WIDTH, initial_indent="# ", subsequent_indent="# "
-        )
+        shapes = ", ".join(map(_described, tensors.values()))
+        interface += [f"# {line}" for line in textwrap.wrap(shapes, WIDTH - 2)]
         interface += wrap(f"{title} = {literal(tuple(tensors))}")
     if labels := graph.metadata.get("labels"):
         interface += wrap(f"LABELS = {literal(tuple(map(str, labels)))}")
-    text = "\n\n".join([docstring, *_import_groups(imports), "\n".join(interface)])
-    previous = ""
-    for block in blocks:
-        is_compound = any(part.startswith(("def ", "class ")) for part in (previous, block))
-        text += "\n" * (3 if is_compound else 1 if previous else 2) + block.rstrip()
-        previous = block
-    return text + "\n"
+    text = "\n\n".join([docstring, *_import_groups(imports), "\n".join(interface)]) + "\n"
+    for previous, block in pairwise(["", *blocks]):
+        if any(part.startswith(("def ", "class ")) for part in (previous, block)):
+            text += "\n\n"
+        elif not previous:
+            text += "\n"
+        text += block.rstrip() + "\n"
+    return text
+
+
+def _described(shape: Shape) -> str:
+    return " x ".join("?" if is_free(size) else str(size) for size in shape) or "scalar"
 
 
 def _import_groups(statements: Iterable[str]) -> list[str]:
@@ -58,10 +62,11 @@ def _import_groups(statements: Iterable[str]) -> list[str]:
     lines = sorted(plain) + [
         f"from {module} import {', '.join(sorted(members[module]))}" for module in sorted(members)
     ]
-    groups: dict[bool, list[str]] = {True: [], False: []}
+    standard, others = list[str](), list[str]()
     for line in lines:
-        groups[line.split()[1].partition(".")[0] in sys.stdlib_module_names].append(line)
-    return ["\n".join(group) for group in groups.values() if group]
+        package = line.split()[1].partition(".")[0]
+        (standard if package in sys.stdlib_module_names else others).append(line)
+    return ["\n".join(group) for group in (standard, others) if group]
 
 
 def write_source(path: Path, text: str, weights: Mapping[str, Array]) -> None:

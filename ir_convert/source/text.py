@@ -7,7 +7,6 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable
-from typing import Any
 
 from ir_convert.names import UniqueNames
 from ir_convert.opdef import single
@@ -26,11 +25,16 @@ class Identifiers:
 
     def claim(self, name: str, kind: str) -> str:
         """`kind` leads a name that could not stand alone."""
-        plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
-        stem = re.sub(r"[^a-z0-9]+", "_", plain.lower())[-_LONGEST_NAME:].strip("_")
+        stem = plain_name(name)
         if not stem[:1].isalpha() or stem in self._reserved:
             stem = f"{kind}_{stem}".rstrip("_")
         return self._unique.claim(stem)
+
+
+def plain_name(name: str) -> str:
+    """What is left of a name in lower-case ASCII letters, digits and underscores."""
+    text = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
+    return re.sub(r"[^a-z0-9]+", "_", text.lower())[-_LONGEST_NAME:].strip("_")
 
 
 def literal(value: object) -> str:
@@ -57,11 +61,6 @@ def short(sizes: tuple[int, ...]) -> int | tuple[int, ...]:
     return sizes[0] if len(set(sizes)) == 1 else sizes
 
 
-def unless_default(**settings: tuple[object, object]) -> dict[str, Any]:
-    """Those of the (value, default) pairs that need saying."""
-    return {name: value for name, (value, default) in settings.items() if value != default}
-
-
 def wrap(line: str, indent: int = 0) -> list[str]:
     """One statement as indented lines, broken inside its longest brackets if it is too wide."""
     margin = " " * indent
@@ -72,7 +71,7 @@ def wrap(line: str, indent: int = 0) -> list[str]:
     if indent + 4 + len(inside) <= WIDTH:
         middle = wrap(inside, indent + 4)
     else:
-        items = [line[a + 1 : b].strip() for a, b in itertools.pairwise(cuts)]
+        items = [line[start + 1 : end].strip() for start, end in itertools.pairwise(cuts)]
         comma = "," * (len(items) > 1)
         middle = [part for item in items if item for part in wrap(item + comma, indent + 4)]
     return [margin + line[: cuts[0] + 1], *middle, margin + line[cuts[-1] :]]

@@ -63,6 +63,9 @@ def test_other_weights_are_detected(model, tmp_path, damage, message):
         ('"groups": {"i": "1"}', '"groups": {"text": "1"}', "cannot have groups"),
         ('"groups": {"i": "1"}', '"groups": {"i": "2"}', "expect 6 channels"),
         ('["norm"]', '["y"]', "before anything defines it"),
+        (r'"\"small\""', '"5"', "name in its metadata"),
+        (r"\"small\"", r"\"\\ud800\"", "name in its metadata"),
+        (r"\"b\"]", "null]", "labels in its metadata"),
     ],
 )
 def test_an_edited_graph_is_checked(model, tmp_path, old, new, message):

@@ -49,6 +49,7 @@ def write(graph: Graph, path: Path, *, forks: bool | None = None) -> None:
 
 
 def _fork_table(graph: Graph, forks: bool | None) -> OpTable[Handler]:
+    """The fork layers that may be written."""
     types: set[str] = set()
     if forks is not False:
         for node in graph.nodes:
@@ -65,8 +66,9 @@ def _fork_table(graph: Graph, forks: bool | None) -> OpTable[Handler]:
 
 def _in_caffe(path: Path) -> Runner:
     weights, text = path.with_suffix(".caffemodel"), read_text(path)
-    caffe.version()
-    if types := sorted({x.type for x in FORK_LAYERS if f'\n  type: "{x.type}"\n' in text}):
+    caffe.version()  # raises RuntimeMissing if there is no Caffe
+    types = sorted({fork.type for fork in FORK_LAYERS if f'\n  type: "{fork.type}"\n' in text})
+    if types:
         try:
             caffe.run(path, weights, {}, [])
         except OriginalFailed:

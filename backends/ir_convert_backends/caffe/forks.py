@@ -6,10 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from ir_convert.backend import Condition, always
 from ir_convert.graph import Call, Node, Parameter
+from ir_convert.handling import (
+    unless_default,
+)
 from ir_convert.opdef import single
 from ir_convert.ops.spatial import LOWEST
-from ir_convert_backends.caffe.net import Handler, Net, changed
+from ir_convert_backends.caffe.net import Handler, Net
 from ir_convert_backends.caffe.stock import axes_of
 
 
@@ -17,16 +21,14 @@ from ir_convert_backends.caffe.stock import axes_of
 class ForkLayer:
     type: str
     op: str
-    when: Callable[[Call], object]
+    when: Condition
     handler: Handler
 
 
 FORK_LAYERS: list[ForkLayer] = []
 
 
-def fork(
-    type: str, op: str, when: Callable[[Call], object] = lambda call: True
-) -> Callable[[Handler], None]:
+def fork(type: str, op: str, when: Condition = always) -> Callable[[Handler], None]:
     return lambda handler: FORK_LAYERS.append(ForkLayer(type, op, when, handler))
 
 
@@ -34,7 +36,7 @@ def _plain(
     type: str,
     op: str,
     settings: Callable[..., dict[str, Any]] = lambda **attrs: {},
-    when: Callable[[Call], object] = lambda call: True,
+    when: Condition = always,
 ) -> None:
     """A layer that reads all the op's inputs. `settings` turns attributes into its messages."""
     fork(type, op, when)(
@@ -47,7 +49,7 @@ def _has_square_factors(call: Call) -> bool:
 
 
 _plain("Mish", "Mish")
-_plain("Swish", "Swish", lambda beta: {"swish_param": changed(beta=(beta, 1))})
+_plain("Swish", "Swish", lambda beta: {"swish_param": unless_default(beta=(beta, 1))})
 _plain("ReLU6", "Clip", when=lambda call: call.attrs == {"low": 0, "high": 6})
 _plain("Clip", "Clip", lambda low, high: {"clip_param": {"min": low, "max": high}})
 _plain("Permute", "Transpose", lambda order: {"permute_param": {"order": order}})
@@ -71,7 +73,7 @@ _plain(
     "Interp",
     "Zoom",
     lambda shrink, factor: {
-        "interp_param": changed(shrink_factor=(shrink, 1), zoom_factor=(factor, 1))
+        "interp_param": unless_default(shrink_factor=(shrink, 1), zoom_factor=(factor, 1))
         or {"zoom_factor": 1}
     },
 )
@@ -106,12 +108,13 @@ def _detection_output(**attrs: Any) -> dict[str, Any]:
         "background_label_id": attrs["background"],
         "code_type": attrs["coding"].upper(),
         "nms_param": {"nms_threshold": attrs["overlap"]}
-        | changed(top_k=(attrs["top_k"], -1), eta=(attrs["eta"], 1)),
+        | unless_default(top_k=(attrs["top_k"], -1), eta=(attrs["eta"], 1)),
     }
-    settings |= changed(
+    settings |= unless_default(
         keep_top_k=(attrs["keep_top_k"], -1),
         variance_encoded_in_target=(not attrs["use_variances"], False),
         confidence_threshold=(attrs["threshold"], single(LOWEST)),
+        clip=(attrs["clip"], False),
     )
     return {"detection_output_param": settings}
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from functools import reduce as fold
 from math import prod
 from typing import Any
 
@@ -55,6 +54,7 @@ def _aligned(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, int]:
     """One operand in the result's shape, the other over a run of its axes, and the run's first."""
     shape = broadcast(a.shape, b.shape)
     a, b = (x.reshape(*[1] * (len(shape) - x.rank), *x.shape) for x in (a, b))
+    # The operand to keep whole has a free size, or else is computed, or else is the larger.
     small, whole = sorted((b, a), key=lambda x: (is_free(*x.shape), not x.parameter, prod(x.shape)))
     run = [axis for axis, size in enumerate(small.shape) if _spans(size)]
     axes = range(run[0], run[-1] + 1) if run else range(0)
@@ -137,6 +137,7 @@ def _transpose(x: Tensor, *, order: Ints) -> Tensor:
     """Im2col, stepping a whole window at a time, swaps two neighbouring runs of axes."""
     shape, current = x.shape, list(range(x.rank))
     for to in range(len(order)):
+        # Find the longest run of axes that belongs at `to`, and move it past those in between.
         start = stop = current.index(order[to])
         while stop < len(order) and current[stop] == order[to + stop - start]:
             stop += 1
@@ -173,11 +174,13 @@ def _pad(x: Tensor, *, pads: Ints, value: float) -> Tensor:
         before, after = pads[axis :: x.rank]
         if before or after:
             edge = _filled(_cut(x, axis, 0, 1), value)
-            margins = [
-                ops.tile(edge, axis=axis, count=n) if n > 1 else edge for n in (before, after)
-            ]
-            x = ops.concat(*margins[: before > 0], x, *margins[1 : 1 + (after > 0)], axis=axis)
+            x = ops.concat(*_margin(edge, axis, before), x, *_margin(edge, axis, after), axis=axis)
     return x
+
+
+def _margin(edge: Tensor, axis: int, width: int) -> list[Tensor]:
+    """The parts, one or none, that make `width` copies of `edge`."""
+    return [ops.tile(edge, axis=axis, count=width)] if width > 1 else [edge] * width
 
 
 @lowers("Gather")
@@ -284,8 +287,10 @@ def _pool(op: str, x: Tensor, **attrs: Any) -> Tensor | None:
         return y
     divisors = zip(window_cells(sizes, **own), window_cells(sizes, **attrs), extra, strict=True)
     with np.errstate(divide="ignore"):
-        ratios = [np.divide(used[n : n + len(wanted)], wanted) for used, wanted, n in divisors]
-    correction = fold(np.multiply.outer, ratios)
+        ratios = [
+            np.divide(used[skipped:][: len(wanted)], wanted) for used, wanted, skipped in divisors
+        ]
+    correction = np.outer(*ratios)
     return y if (correction == 1).all() else y * correction
 
 

@@ -5,8 +5,11 @@ from itertools import pairwise
 from ir_convert.draft import END
 from ir_convert.errors import require
 from ir_convert.graph import Call, Node
+from ir_convert.handling import (
+    unless_default,
+)
 from ir_convert.shapes import is_free
-from ir_convert_backends.caffe.net import STOCK, Net, changed, dims
+from ir_convert_backends.caffe.net import STOCK, Net, dims
 
 
 @STOCK.register("Reshape")
@@ -16,7 +19,7 @@ def reshape(net: Net, node: Node) -> None:
 
 @STOCK.register("Concat")
 def concat(net: Net, node: Node) -> None:
-    settings = changed(axis=(node.attrs["axis"] % len(node.shape), 1))
+    settings = unless_default(axis=(node.attrs["axis"] % len(node.shape), 1))
     net.layer(node, "Concat", node.inputs, concat_param=settings)
 
 
@@ -41,7 +44,8 @@ def slice_(net: Net, node: Node) -> None:
     for other in (node, *net.unwritten_readers(node.inputs[0])):
         if other.op == "Slice":
             other_axis, start, stop = _span(other)
-            if other_axis == axis and all(stop <= a or b <= start for a, b in pieces):
+            is_apart = all(stop <= first or last <= start for first, last in pieces)
+            if other_axis == axis and is_apart:
                 pieces[start, stop] = other.output
     cuts = sorted({0, int(node.input_shape[axis]), *(cut for piece in pieces for cut in piece)})
     tops = [pieces.get(span) for span in pairwise(cuts)]
@@ -52,14 +56,18 @@ def _picks_rows(call: Call) -> bool:
     return bool(call.attrs["axis"] % len(call.input_shape) == 0)
 
 
-@STOCK.register("Gather", when=lambda c: _picks_rows(c) and c.stored[0] and len(c.input_shape) == 2)
+@STOCK.register(
+    "Gather", when=lambda call: _picks_rows(call) and call.stored[0] and len(call.input_shape) == 2
+)
 def embed(net: Net, node: Node) -> None:
     count, size = node.input_shape
     settings = {"input_dim": count, "num_output": size, "bias_term": False}
     net.layer(node, "Embed", node.inputs[1:], node.inputs[:1], embed_param=settings)
 
 
-@STOCK.register("Gather", when=lambda c: _picks_rows(c) and len(c.input_shapes[1] or ()) == 1)
+@STOCK.register(
+    "Gather", when=lambda call: _picks_rows(call) and len(call.input_shapes[1] or ()) == 1
+)
 def batch_reindex(net: Net, node: Node) -> None:
     net.layer(node, "BatchReindex", node.inputs)
 

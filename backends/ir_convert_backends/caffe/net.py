@@ -11,6 +11,9 @@ from google.protobuf import text_format
 from ir_convert.backend import OpTable
 from ir_convert.files import raw_floats
 from ir_convert.graph import Array, Graph, Node, Parameter
+from ir_convert.handling import (
+    unless_default,
+)
 from ir_convert.names import UniqueNames
 from ir_convert.opdef import OPS
 from ir_convert.schema import caffe as schema
@@ -23,18 +26,9 @@ STOCK = OpTable[Handler]()
 
 OUTPUTS_COMMENT = "# outputs: "  # Caffe itself takes the blobs that nothing reads
 
-# Training needs these layers' inputs no longer, and the results of those before them.
-_IN_PLACE = {
-    "BatchNorm",
-    "Dropout",
-    "Elu",
-    "LeakyRelu",
-    "PRelu",
-    "Relu",
-    "Scale",
-    "Sigmoid",
-    "Tanh",
-}
+# A layer may overwrite its input if neither its own backward pass nor its producer's needs that.
+_IN_PLACE_ACTIVATIONS = {"Elu", "LeakyRelu", "PRelu", "Relu", "Sigmoid", "Tanh"}
+_IN_PLACE = {*_IN_PLACE_ACTIVATIONS, "BatchNorm", "Dropout", "Scale"}
 _OVERWRITABLE = {"Add", "BatchNorm", "Conv", "ConvTranspose", "Dense", "Relu", "Scale"}
 
 
@@ -100,14 +94,10 @@ class Net:
     def unwritten_readers(self, name: str) -> list[Node]:
         return [node for node in self.graph.readers[name] if node.output not in self.written]
 
-    def data(self, name: str) -> Array:
-        return self.graph.parameters[name].data
-
     def save(self, path: Path) -> None:
         comment = f"{OUTPUTS_COMMENT}{json.dumps(list(self.graph.outputs))}\n"
-        path.write_bytes(
-            (comment + text_format.MessageToString(self.message, as_utf8=True)).encode()
-        )
+        text = comment + text_format.MessageToString(self.message, as_utf8=True)
+        path.write_bytes(text.encode())
         # Settings stay out of the binary: forks disagree on their numbers, and Caffe ignores them.
         head = schema.NetParameter(name=self.message.name).SerializeToString()
         write_pieces(path.with_suffix(".caffemodel"), [head, *self._weights])
@@ -140,7 +130,7 @@ class Net:
     def _spec(self, source: str | Parameter, parameter: Parameter) -> dict[str, Any]:
         if parameter.kind != "weight":
             return {"lr_mult": 0, "decay_mult": 0}
-        spec: dict[str, Any] = changed(
+        spec: dict[str, Any] = unless_default(
             lr_mult=(parameter.learning_rate, 1), decay_mult=(parameter.decay, 1)
         )
         if isinstance(source, str) and len(self.graph.readers[source]) > 1:
@@ -163,11 +153,6 @@ class Net:
 
 def dims(shape: Shape) -> dict[str, Shape]:
     return {"dim": pinned(shape)}
-
-
-def changed(**fields: tuple[object, object]) -> dict[str, Any]:
-    """Of fields given as (value, Caffe's default), those that need writing."""
-    return {key: value for key, (value, default) in fields.items() if value != default}
 
 
 def _blob(data: Array) -> Pieces:

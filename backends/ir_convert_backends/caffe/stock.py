@@ -7,10 +7,15 @@ from typing import Any
 import numpy as np
 
 from ir_convert.graph import Call, Node, Parameter
+from ir_convert.handling import (
+    input_names,
+    stored_input,
+    unless_default,
+)
 from ir_convert.opdef import single
 from ir_convert.shapes import Shape, is_free
 from ir_convert.windows import Ints, Rounding, is_symmetric, window_cells, window_counts
-from ir_convert_backends.caffe.net import STOCK, Net, changed
+from ir_convert_backends.caffe.net import STOCK, Net
 
 _PLAIN = {
     "Abs": "AbsVal",
@@ -58,7 +63,7 @@ def flatten(net: Net, node: Node) -> None:
 def with_settings(net: Net, node: Node) -> None:
     type, message, fields = _WITH_SETTINGS[node.op]
     values = {key: (node.attrs[name], usual) for key, (name, usual) in fields.items()}
-    settings: dict[str, Any] = {message: changed(**values)}
+    settings: dict[str, Any] = {message: unless_default(**values)}
     net.layer(node, type, **settings)
 
 
@@ -69,7 +74,7 @@ def _weights(node: Node) -> list[str]:
 def _by_axis(field: str, values: Ints, usual: int | None) -> dict[str, object]:
     """A window's setting: one number for all axes, a height and a width, or one for each axis."""
     if len(set(values)) == 1:
-        return changed(**{field: (values[:1], (usual,))})
+        return unless_default(**{field: (values[:1], (usual,))})
     if len(values) == 2 and field != "dilation":
         stem = field.removesuffix("_size")
         return {f"{stem}_h": values[0], f"{stem}_w": values[1]}
@@ -92,8 +97,11 @@ def _is_evenly_padded(call: Call) -> bool:
 @STOCK.register("Conv", "ConvTranspose", when=_is_evenly_padded)
 def convolution(net: Net, node: Node) -> None:
     weights = _weights(node)
-    settings = {"num_output": node.shape[1], **_window(node, net.data(weights[0]).shape[2:])}
-    settings |= changed(group=(node.attrs["groups"], 1), bias_term=(len(weights) > 1, True))
+    settings = {
+        "num_output": node.shape[1],
+        **_window(node, stored_input(net.graph, node, 1).shape[2:]),
+    }
+    settings |= unless_default(group=(node.attrs["groups"], 1), bias_term=(len(weights) > 1, True))
     type = "Convolution" if node.op == "Conv" else "Deconvolution"
     net.layer(node, type, weights=weights, convolution_param=settings)
 
@@ -114,12 +122,14 @@ def dense(net: Net, node: Node) -> None:
 
 def inner_product(net: Net, node: Node, source: str) -> None:
     weights = _weights(node)
-    settings = changed(axis=(len(node.shape) - 1, 1), bias_term=(len(weights) > 1, True))
+    settings = unless_default(axis=(len(node.shape) - 1, 1), bias_term=(len(weights) > 1, True))
     settings["num_output"] = node.shape[-1]
     net.layer(node, "InnerProduct", [source], weights, inner_product_param=settings)
 
 
-@STOCK.register("Lstm", when=lambda c: c.stored[2:] == (True,) and not c.attrs["with_cell"])
+@STOCK.register(
+    "Lstm", when=lambda call: call.stored[2:] == (True,) and not call.attrs["with_cell"]
+)
 def lstm(net: Net, node: Node) -> None:
     identity = np.eye(node.input_shape[2], dtype=np.float32)
     _lstm(net, node, node.inputs[0], [Parameter(identity, "constant")])
@@ -127,8 +137,9 @@ def lstm(net: Net, node: Node) -> None:
 
 def _lstm(net: Net, node: Node, source: str, weights: Sequence[str | Parameter]) -> None:
     """`weights` are the matrix, and any bias, that give the input's share of the gates."""
-    no_bias = Parameter(np.zeros(node.input_shape[2], np.float32), "constant")
-    weights = [*[*weights, no_bias][:2], node.inputs[2]]
+    if len(weights) == 1:
+        weights = [*weights, Parameter(np.zeros(node.input_shape[2], np.float32), "constant")]
+    weights = [*weights, node.inputs[2]]
     settings = {"num_output": node.shape[2]}
     net.layer(node, "LSTM", [source, node.inputs[1]], weights, recurrent_param=settings)
 
@@ -143,19 +154,20 @@ def _pools_as_caffe(call: Call) -> bool:
         return False
     window = call.input_shape[2:], kernel, strides, pads, caffe_rounding(pads)
     if call.op == "AvgPool":
-        return window_cells(*window, True) == window_cells(window[0], **call.attrs)
+        return window_cells(*window, count_pads=True) == window_cells(window[0], **call.attrs)
     return window_counts(*window) == call.shape[2:]
 
 
 @STOCK.register("AvgPool", "MaxPool", "MaxPoolIndices", when=_pools_as_caffe)
 def pooling(net: Net, node: Node) -> None:
     window = _window(node, node.attrs["kernel"])
-    settings = {key: x[0] if isinstance(x, tuple) else x for key, x in window.items()}
+    # Unlike a convolution's, these fields are not repeated.
+    settings = {key: size[0] if isinstance(size, tuple) else size for key, size in window.items()}
     settings["pool"] = "AVE" if node.op == "AvgPool" else "MAX"
     tops: list[str | None] = [node.output]
     if node.op == "MaxPoolIndices":
         tops.insert(0, None)
-    elif node.op == "MaxPool":
+    elif node.op == "MaxPool":  # its second top may serve a node that wants the indices
         others = (x for x in net.unwritten_readers(node.inputs[0]) if x.op == "MaxPoolIndices")
         tops += [other.output for other in others if other.attrs == node.attrs][:1]
     net.layer(node, "Pooling", tops=tops, pooling_param=settings)
@@ -179,8 +191,9 @@ def _has_epsilon_inside(call: Call) -> bool:
 
 @STOCK.register("BatchNorm", when=_has_epsilon_inside)
 def batch_norm(net: Net, node: Node) -> None:
-    attrs, (_, mean, variance, gain, bias, *_) = node.attrs, (*node.inputs, "", "")
-    settings = changed(
+    attrs = node.attrs
+    _, mean, variance, gain, bias = input_names(node, 5)
+    settings = unless_default(
         eps=(attrs["epsilon"], single(1e-5)),
         moving_average_fraction=(round(1 - attrs["rolling_rate"], 6), 0.999),
         use_global_stats=({"frozen": True, "batch": False}.get(attrs["statistics"]), None),
@@ -192,7 +205,7 @@ def batch_norm(net: Net, node: Node) -> None:
 
 @STOCK.register("Scale", when=lambda call: len(call.input_shapes) > 1)
 def scale(net: Net, node: Node) -> None:
-    x, gain, bias, *_ = (*node.inputs, "")
+    x, gain, bias = input_names(node, 3)
     _scale_and_bias(net, node, x, gain, bias, node.attrs["axis"] % max(len(node.shape), 1))
 
 
@@ -205,7 +218,7 @@ def _scale_and_bias(net: Net, node: Node, x: str, gain: str, bias: str, axis: in
             continue
         weights = [name for name in operands if name in stored]
         bottoms = [x, *(name for name in operands if name not in stored)]
-        values = changed(
+        values = unless_default(
             axis=(axis, 1),
             num_axes=(len(shapes[operands[0]]) if len(bottoms) == 1 else 1, 1),
             bias_term=(len(operands) == 2, False),
@@ -240,7 +253,7 @@ def _is_caffe_lrn(call: Call) -> bool:
 def lrn(net: Net, node: Node) -> None:
     attrs = node.attrs
     settings = {"local_size": attrs["size"], "alpha": attrs["alpha"], "beta": attrs["beta"]}
-    settings |= changed(k=(attrs["bias"], 1), norm_region=(int(attrs["within_channel"]), 0))
+    settings |= unless_default(k=(attrs["bias"], 1), norm_region=(int(attrs["within_channel"]), 0))
     net.layer(node, "LRN", lrn_param=settings)
 
 
@@ -256,7 +269,9 @@ def _is_mvn(call: Call) -> bool:
 @STOCK.register("Standardize", when=_is_mvn)
 def mvn(net: Net, node: Node) -> None:
     across = len(node.attrs["axes"]) == 3
-    settings = changed(across_channels=(across, False), eps=(node.attrs["epsilon"], single(1e-9)))
+    settings = unless_default(
+        across_channels=(across, False), eps=(node.attrs["epsilon"], single(1e-9))
+    )
     net.layer(node, "MVN", mvn_param=settings)
 
 
@@ -273,14 +288,18 @@ _ELTWISE = {
 }
 
 
-@STOCK.register(*_ELTWISE, when=lambda c: is_same_shape(*c.input_shapes) and not any(c.stored))
+@STOCK.register(
+    *_ELTWISE, when=lambda call: is_same_shape(*call.input_shapes) and not any(call.stored)
+)
 def eltwise(net: Net, node: Node) -> None:
     net.layer(node, "Eltwise", node.inputs, eltwise_param=_ELTWISE[node.op])
 
 
 @STOCK.register("Greater", when=lambda call: call.stored[1] and call.input_shapes[1] == ())
 def threshold(net: Net, node: Node) -> None:
-    net.layer(node, "Threshold", threshold_param={"threshold": float(net.data(node.inputs[1]))})
+    net.layer(
+        node, "Threshold", threshold_param={"threshold": float(stored_input(net.graph, node, 1))}
+    )
 
 
 def _drops_last_axes(call: Call) -> bool:

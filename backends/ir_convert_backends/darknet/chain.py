@@ -7,11 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ir_convert.backend import OpTable
+from ir_convert.backend import Condition, OpTable, always
 from ir_convert.errors import ModelError, require
 from ir_convert.frontends.darknet.cfg import Section
 from ir_convert.frontends.darknet.dialect import DIALECTS, Dialect
-from ir_convert.graph import Array, Call, Graph, Node
+from ir_convert.graph import Array, Graph, Node
+from ir_convert.handling import (
+    optional_input,
+    stored_input,
+)
 from ir_convert.shapes import Shape, describe, pinned
 from ir_convert_backends.darknet.plan import Trees, placeholder, source_index
 
@@ -41,7 +45,7 @@ TABLES: Mapping[str, OpTable[Handler]] = {name: OpTable() for name in DIALECTS}
 
 
 def handles(
-    *ops: str, when: Callable[[Call], object] = lambda call: True, only: Dialect | None = None
+    *ops: str, when: Condition = always, only: Dialect | None = None
 ) -> Callable[[Handler], Handler]:
     """Register a handler in both dialects' tables, or in `only` one."""
 
@@ -67,7 +71,9 @@ class Chain:
         self.input_is_named = False
         self.has_map = False
         """Whether some layer works on maps of more than one row and column."""
-        self.places = {name: Place(0, map_of(shape), True) for name, shape in graph.inputs.items()}
+        self.places = {
+            name: Place(0, map_of(shape), shared=True) for name, shape in graph.inputs.items()
+        }
         self.reasons: dict[Node, str] = {}
 
     def run(self) -> "Chain":
@@ -76,19 +82,20 @@ class Chain:
         return self
 
     def _visit(self, node: Node) -> None:
-        index = source_index(node)
+        index = source_index(node)  # a layer from darknet keeps its number
         while index is not None and len(self.layers) <= index:
             self.layers.append(Layer(placeholder(len(self.layers) - 1)))
         table = TABLES[self.dialect.name]
-        place = Place(len(self.layers) - 1, map_of(node.shape), True)  # lets a refusal go on
+        # If the node is refused, this stands in for it, so that later faults are found too.
+        place = Place(len(self.layers) - 1, map_of(node.shape), shared=True)
         try:
             place = table.handler(node)(self, node) if table.supports(node) else place
         except ModelError as fault:
             self.reasons[node] = str(fault)
-        is_whole_layer = index is not None and node.output == node.layer
-        if is_whole_layer and place.position <= (index or 0):
-            place = self.route([place], place.map)  # it merely renames, but holds a number
-        if is_whole_layer or not self.graph.sole_reader(node.output):
+        ends_source_layer = index is not None and node.output == node.layer
+        if ends_source_layer and place.position <= (index or 0):
+            place = self.route([place], place.map)  # it needed no section, but must fill its number
+        if ends_source_layer or not self.graph.sole_reader(node.output):
             place = replace(place, shared=True)
         self.places[node.output] = place
 
@@ -105,12 +112,11 @@ class Chain:
         )
         return place
 
-    def stored(self, node: Node, index: int) -> Array | None:
-        name = node.inputs[index] if index < len(node.inputs) else ""
-        return self.graph.parameters[name].data if name else None
-
     def weights(self, node: Node, index: int) -> Array:
-        return self.graph.parameters[node.inputs[index]].data
+        return stored_input(self.graph, node, index)
+
+    def optional_weights(self, node: Node, index: int) -> Array | None:
+        return optional_input(self.graph, node, index)
 
     def add(
         self,

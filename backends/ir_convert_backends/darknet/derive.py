@@ -76,20 +76,18 @@ def _with_larger_map(chain: Chain) -> Chain:
 
 def _plan(chain: Chain, *, for_both_forks: bool) -> Plan:
     graph, dialect = chain.graph, chain.dialect
-    needs_first = chain.input_is_named or any(not chain.places[x].position for x in graph.outputs)
-    skipped = 0 if needs_first else 1
+    gives_input = any(chain.places[name].position == 0 for name in graph.outputs)
+    skipped = 0 if chain.input_is_named or gives_input else 1  # the layer that stands for the input
     layers = chain.layers[skipped:]
     ((source, shape),) = graph.inputs.items()
     # Only [connected] can read an input that is declared without a height and a width.
     is_flat = len(shape) == 2 and layers[0].section.type == "connected"
     sample = shape[1:] if is_flat else (*shape[1:], 1, 1)[:3]
-    arrays = {
-        f"layer_{index}.{role}": np.asarray(data, np.float32)
-        for index, layer in enumerate(layers)
-        for role, data in pointwise.stored_arrays(
-            layer, dialect, for_both_forks=for_both_forks
-        ).items()
-    }
+    arrays = {}
+    for index, layer in enumerate(layers):
+        stored = pointwise.stored_arrays(layer, dialect, for_both_forks=for_both_forks)
+        for role, data in stored.items():
+            arrays[f"layer_{index}.{role}"] = np.asarray(data, np.float32)
     tensors = [Alias(source, "data", sample)]
     for name, shape in graph.outputs.items():
         tensors.append(Alias(name, f"layer_{chain.places[name].position - skipped}", shape[1:]))

@@ -47,14 +47,9 @@ def convolve(
         sizes, strides = list(counts), (1, 1)
     values: dict[str, object] = {"filters": filters}
     size, step = taps[0], dilations[0]
-    has_dilation = step > 1 and size % 2 and chain.dialect is ALEXEYAB
-    if has_dilation and (*taps, *dilations, *pads) == (
-        size,
-        size,
-        step,
-        step,
-        *[size // 2 * step] * 4,
-    ):
+    is_square = taps == [size, size] and dilations == (step, step)
+    is_centred = size % 2 == 1 and pads == (size // 2 * step,) * 4
+    if step > 1 and is_square and is_centred and chain.dialect is ALEXEYAB:
         values |= {"size": size, "pad": 1, "dilation": step}
     else:
         size, padding = _square_window(tuple(sizes), extent, strides, pads, counts)
@@ -70,14 +65,16 @@ def _square_window(
     sizes: Shape, extent: Ints, strides: Ints, pads: Ints, counts: Shape
 ) -> tuple[int, int]:
     """The size and padding of a window that covers this one, and stops at the same places."""
-    # The count of windows depends on padding less size. The source's own holds for any input size.
-    slacks = [sum(pads[axis::2]) - extent[axis] for axis in (0, 1)]
-    slacks += [(count - 1) * s - n for count, s, n in zip(counts, strides, sizes, strict=True)]
+    # The count of windows depends only on the slack: the total padding less the window's size.
+    # The source's own slacks come first, since they hold for any input size.
+    axes = 0, 1
+    slacks = [sum(pads[axis::2]) - extent[axis] for axis in axes]
+    slacks += [(counts[axis] - 1) * strides[axis] - sizes[axis] for axis in axes]
     for slack in slacks:
-        if all((n + slack) // s + 1 == c for n, s, c in zip(sizes, strides, counts, strict=True)):
-            padding = max(max(pads[i], slack + extent[i] - pads[i]) for i in (0, 1))
+        if all((sizes[axis] + slack) // strides[axis] + 1 == counts[axis] for axis in axes):
+            padding = max(max(pads[axis], slack + extent[axis] - pads[axis]) for axis in axes)
             if 2 * padding - slack == 1 and (padding or strides != (1, 1)):
-                padding += 1
+                padding += 1  # darknet would ignore the padding and stride of a 1x1 kernel
             return 2 * padding - slack, padding
     raise ModelError(
         f"no square, evenly padded kernel takes a {describe(sizes)} map to {describe(counts)}"
@@ -105,7 +102,7 @@ def depthwise(chain: Chain, x: Place, taps: Ints = (1, 1), **window: Ints) -> Pl
 @handles("Conv", when=is_planar)
 def conv(chain: Chain, node: Node) -> Place:
     x = chain.source_map(node)
-    return convolve(chain, x, chain.weights(node, 1), chain.stored(node, 2), **node.attrs)
+    return convolve(chain, x, chain.weights(node, 1), chain.optional_weights(node, 2), **node.attrs)
 
 
 @handles("ConvTranspose", when=is_planar)
@@ -139,7 +136,7 @@ def conv_transpose(chain: Chain, node: Node) -> Place:
         kernel[row_phase[:, None], column_phase, outputs, inputs, row[:, None], column] = (
             part.transpose(2, 3, 1, 0)
         )
-    bias = chain.stored(node, 2)
+    bias = chain.optional_weights(node, 2)
     bias = None if bias is None else np.tile(bias, stride * stride)
     y = convolve(chain, x, kernel.reshape(-1, *shape[3:]), bias, pads=(*before, *after))
     if stride == 1:
@@ -193,7 +190,7 @@ def _is_flat(call: Call) -> bool:
 
 @handles("Dense", "MatMul", when=_is_flat)
 def connected(chain: Chain, node: Node) -> Place:
-    matrix, bias, size = chain.weights(node, 1), chain.stored(node, 2), node.shape[1]
+    matrix, bias, size = chain.weights(node, 1), chain.optional_weights(node, 2), node.shape[1]
     return chain.add(
         chain.source(node),
         "connected",

@@ -43,7 +43,10 @@ class Alias:
     @classmethod
     def all_in(cls, cfg: str) -> list["Alias"]:
         found = re.findall(r'(?m)^# (".*") is (\w+), ([0-9x]+)$', cfg)
-        return [cls(json.loads(a), b, tuple(map(int, c.split("x")))) for a, b, c in found]
+        return [
+            cls(json.loads(name), place, tuple(map(int, sizes.split("x"))))
+            for name, place, sizes in found
+        ]
 
 
 @dataclass
@@ -121,7 +124,8 @@ def net_section(graph: Graph, sample: Shape) -> Section:
     keys = ("channels", "height", "width") if len(sample) == 3 else ("inputs",)
     if len(sample) == 3:
         values.pop("inputs", None)
-    return Section("net", values | {k: str(int(n)) for k, n in zip(keys, sample, strict=True)})
+    sizes = {key: str(int(size)) for key, size in zip(keys, sample, strict=True)}
+    return Section("net", values | sizes)
 
 
 def source_index(node: Node) -> int | None:

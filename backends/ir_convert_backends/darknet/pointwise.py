@@ -124,7 +124,11 @@ def _uses_stored_statistics(call: Call) -> bool:
 @handles("BatchNorm", when=lambda call: _uses_stored_statistics(call) and map_of(call.shape))
 def batch_norm(chain: Chain, node: Node) -> Place:
     """Always part of a filter layer: pjreddie's darknet crashes in a lone [batchnorm]."""
-    mean, gain, bias = chain.weights(node, 1), chain.stored(node, 3), chain.stored(node, 4)
+    mean, gain, bias = (
+        chain.weights(node, 1),
+        chain.optional_weights(node, 3),
+        chain.optional_weights(node, 4),
+    )
     gain = np.ones_like(mean) if gain is None else gain
     bias = np.zeros_like(mean) if bias is None else bias
     deviation = divisor(chain.weights(node, 2), node.attrs)

@@ -76,6 +76,7 @@ def _reduces_map(call: Call) -> bool:
 def global_pool(chain: Chain, node: Node) -> Place:
     if node.op == "AvgPool" or node.attrs.get("kind") == "mean":
         return _on_map(chain, node, "avgpool")
+    # A square window covers an oblong map in one step only if it is padded.
     longest, shortest = max(node.input_shape[2:]), min(node.input_shape[2:])
     padding = 0 if longest == shortest else 2 * longest
     size = padding or longest
@@ -92,7 +93,9 @@ def avg_pool(chain: Chain, node: Node) -> Place:
     sizes, attrs = pinned(node.input_shape[2:]), node.attrs
     window = {key: value for key, value in attrs.items() if key != "count_pads"}
     cells = window_cells(sizes, **attrs)
-    is_whole = all(set(n) == {size} for n, size in zip(cells, attrs["kernel"], strict=True))
+    is_whole = all(
+        set(counts) == {size} for counts, size in zip(cells, attrs["kernel"], strict=True)
+    )
     if chain.dialect is ALEXEYAB and cells == window_cells(sizes, **window, count_pads=False):
         try:
             return _on_map(chain, node, "local_avgpool", **_pooling_keys(chain, node))
@@ -173,7 +176,7 @@ def cell_by_cell(chain: Chain, node: Node) -> Place:
 
 
 def _factors(call: Call) -> tuple[int, bool] | None:
-    """Which input of a product has one value for each channel or place, and if for each place."""
+    """The input of a product that is broadcast, and whether it varies by place, not by channel."""
     if len(call.shape) != 4 or any(call.stored) or call.shape not in call.input_shapes:
         return None
     index = 1 - call.input_shapes.index(call.shape)
@@ -270,6 +273,7 @@ def region(chain: Chain, node: Node) -> Place:
 
 @handles("GridDetection")
 def detection(chain: Chain, node: Node) -> Place:
-    keys = {"num": "boxes", "softmax": "class_softmax", "sqrt": "squared"}
-    values = {key: node.attrs[keys.get(key, key)] for key in ("side", "classes", *keys)}
+    renamed = {"num": "boxes", "softmax": "class_softmax", "sqrt": "squared"}
+    values = {key: node.attrs[key] for key in ("side", "classes")}
+    values |= {key: node.attrs[name] for key, name in renamed.items()}
     return _head(chain, node, chain.source(node), "detection", values | {"coords": 4})

@@ -4,16 +4,18 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ir_convert.backend import OpTable
+from ir_convert.backend import Condition, OpTable, always
 from ir_convert.graph import Call, Node
+from ir_convert.handling import is_usual_batch_norm, optional_input, stored_input, unless_default
 from ir_convert.shapes import is_free
-from ir_convert.source import OPERATORS, call, literal, short, unless_default
+from ir_convert.source import OPERATORS, call, literal, short
+from ir_convert.windows import dilated, reached_pads
 from ir_convert_backends.keras.writer import KerasWriter, last_order
 
 TABLE = OpTable[Callable[[KerasWriter, Node], str]]()
 
 
-def _pointwise(op: str, text: str, when: Callable[[Call], object] = bool) -> None:
+def _pointwise(op: str, text: str, when: Condition = always) -> None:
     """An op on one tensor in any layout, said by a format string."""
 
     def handle(out: KerasWriter, node: Node) -> str:
@@ -70,18 +72,34 @@ def matmul(out: KerasWriter, node: Node) -> str:
 
 
 def _is_same_padding(call: Call) -> bool:
-    stays = call.shape[2:] == call.input_shape[2:] and max(call.attrs["strides"]) == 1
-    axes = len(call.shape) - 2
-    pads = zip(call.attrs["pads"][:axes], call.attrs["pads"][axes:], strict=True)
-    return stays and all(after - before in (0, 1) for before, after in pads)
+    """Whether Keras's "same" gives these windows. Its padding depends on the input's size."""
+    sizes, strides, pads = call.input_shape[2:], call.attrs["strides"], call.attrs["pads"]
+    kernel = call.attrs.get("kernel") or (call.input_shapes[1] or ())[2:]
+    extents = dilated(kernel, call.attrs.get("dilations", (1,) * len(kernel)))
+    for axis, (size, extent, stride) in enumerate(zip(sizes, extents, strides, strict=True)):
+        count = (size + stride - 1) // stride
+        total = (count - 1) * stride + extent - size
+        fits = call.shape[2 + axis] == count and pads[axis] == total // 2 and extent >= stride
+        if not fits or (stride > 1 and is_free(size)):
+            return False
+    return True
+
+
+def _is_unpadded(call: Call) -> bool:
+    """Whether no window reaches past the input."""
+    attrs, sizes = call.attrs, call.input_shape[2:]
+    if "kernel" not in attrs or is_free(*sizes):
+        return not any(attrs["pads"]) and attrs.get("rounding", "floor") == "floor"
+    window = attrs["kernel"], attrs["strides"], attrs["pads"], attrs["rounding"]
+    return not any(reached_pads(sizes, *window))
 
 
 def _has_keras_window(call: Call) -> bool:
-    return len(call.shape) <= 5 and (not any(call.attrs["pads"]) or _is_same_padding(call))
+    return len(call.shape) <= 5 and (_is_unpadded(call) or _is_same_padding(call))
 
 
 def _padding(call: Call) -> dict[str, str]:
-    return {"padding": "same"} if any(call.attrs["pads"]) else {}
+    return {} if _is_unpadded(call) else {"padding": "same"}
 
 
 def _is_keras_conv(call: Call) -> bool:
@@ -100,7 +118,7 @@ def _is_keras_deconv(call: Call) -> bool:
 @TABLE.register("ConvTranspose", when=_is_keras_deconv)
 def conv(out: KerasWriter, node: Node) -> str:
     attrs, axes, channels = node.attrs, len(node.shape) - 2, node.input_shape[1]
-    (_, bias), weight = out.parameters(node, 2), out.graph.parameters[node.inputs[1]].data
+    weight, bias = stored_input(out.graph, node, 1), optional_input(out.graph, node, 2)
     kernel, size = weight.transpose(*range(2, axes + 2), 1, 0), literal(short(weight.shape[2:]))
     settings = _padding(node) | unless_default(
         strides=(short(attrs["strides"]), 1),
@@ -123,21 +141,18 @@ def conv(out: KerasWriter, node: Node) -> str:
 
 @TABLE.register("Dense", when=lambda c: c.has_stored_weights)
 def dense(out: KerasWriter, node: Node) -> str:
-    (_, bias), weight = out.parameters(node, 2), out.graph.parameters[node.inputs[1]].data
+    weight, bias = stored_input(out.graph, node, 1), optional_input(out.graph, node, 2)
     settings = unless_default(use_bias=(bias is not None, True))
     name = out.layer(node, "dense", [weight.T, bias])
     layer = call("layers.Dense", str(node.shape[-1]), **settings, name=name)
     return call(layer, out.first(node.inputs[0]))
 
 
-def _is_keras_norm(call: Call) -> bool:
-    usual = call.attrs["statistics"] != "batch" and not call.attrs["epsilon_outside"]
-    return usual and call.has_stored_weights
-
-
-@TABLE.register("BatchNorm", when=_is_keras_norm)
+@TABLE.register(
+    "BatchNorm", when=lambda call: call.has_stored_weights and is_usual_batch_norm(call)
+)
 def batch_norm(out: KerasWriter, node: Node) -> str:
-    mean, variance, gain, bias = out.parameters(node, 4)
+    mean, variance, gain, bias = (optional_input(out.graph, node, index) for index in range(1, 5))
     settings = unless_default(
         momentum=(1 - node.attrs["rolling_rate"], 0.99),
         epsilon=(node.attrs["epsilon"], 0.001),
@@ -151,18 +166,14 @@ def batch_norm(out: KerasWriter, node: Node) -> str:
 @TABLE.register("PRelu", when=lambda c: c.has_stored_weights and c.input_shapes[1] == c.shape[1:2])
 def prelu(out: KerasWriter, node: Node) -> str:
     spatial = tuple(range(1, len(node.shape) - 1))
-    slope = out.graph.parameters[node.inputs[1]].data.reshape(*[1] * len(spatial), -1)
+    slope = stored_input(out.graph, node, 1).reshape(*[1] * len(spatial), -1)
     name = out.layer(node, "prelu", [slope])
-    return call(call("layers.PReLU", shared_axes=spatial or None, name=name), out.last(node))
+    layer = call("layers.PReLU", **unless_default(shared_axes=(spatial, ())), name=name)
+    return call(layer, out.last(node))
 
 
-@TABLE.register("MaxPool", when=lambda c: _has_keras_window(c) and c.attrs["rounding"] == "floor")
-@TABLE.register(
-    "AvgPool",
-    when=lambda c: (
-        len(c.shape) <= 5 and not any(c.attrs["pads"]) and c.attrs["rounding"] == "floor"
-    ),
-)
+@TABLE.register("MaxPool", when=_has_keras_window)
+@TABLE.register("AvgPool", when=lambda c: len(c.shape) <= 5 and _is_unpadded(c))
 def pool(out: KerasWriter, node: Node) -> str:
     kind = "Max" if node.op == "MaxPool" else "Average"
     sizes = (literal(short(node.attrs[key])) for key in ("kernel", "strides"))
@@ -197,7 +208,7 @@ def concat(out: KerasWriter, node: Node) -> str:
 
 @TABLE.register("Slice")
 def take_slice(out: KerasWriter, node: Node) -> str:
-    out.as_is(node)
+    out.as_is(node)  # settles the result's layout
     axis = out.axis(node, node.attrs["axis"])
     text = out.body.sliced(node, axis)
     return text if axis else f"{text[:-1]}, ...]"  # a Keras tensor takes no lone slice
@@ -209,20 +220,17 @@ def pad(out: KerasWriter, node: Node) -> str:
     is_map = rank > 2 and not any(pads[0::rank] + pads[1::rank])
     x = out.last(node) if is_map else out.as_is(node)
     pairs = tuple(pads[axis::rank] for axis in out.order(node.output))
-    return call(
-        "ops.pad", x, literal(pairs), **unless_default(constant_values=(node.attrs["value"], 0))
-    )
+    filling = unless_default(constant_values=(node.attrs["value"], 0))
+    return call("ops.pad", x, literal(pairs), **filling)
 
 
 @TABLE.register("Transpose")
 def transpose(out: KerasWriter, node: Node) -> str:
-    order = node.attrs["order"]
-    if len(order) > 2 and tuple(order[axis] for axis in last_order(len(order))) == out.order(
-        node.inputs[0]
-    ):
-        out.channels_last.add(node.output)
-        return out.body.value(node.inputs[0])
-    return out.arranged(node.inputs[0], order)
+    (x,), order = node.inputs, node.attrs["order"]
+    if len(order) > 2 and out.order(x) == tuple(order[axis] for axis in last_order(len(order))):
+        out.channels_last.add(node.output)  # x already is the result, with its channels last
+        return out.body.value(x)
+    return out.arranged(x, order)
 
 
 @TABLE.register("Reshape", when=lambda c: sum(map(is_free, c.shape)) <= 1)
@@ -263,6 +271,5 @@ def top_indices(out: KerasWriter, node: Node) -> str:
 @TABLE.register("Compress")
 def custom_layer(out: KerasWriter, node: Node) -> str:
     settings = [literal(value) for name, value in node.attrs.items() if name != "eta"]
-    return call(
-        call(out.helper(node.op), *settings), f"[{', '.join(map(out.symbolic, node.inputs))}]"
-    )
+    inputs = ", ".join(map(out.symbolic, node.inputs))
+    return call(call(out.helper(node.op), *settings), f"[{inputs}]")

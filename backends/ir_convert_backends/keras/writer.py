@@ -12,27 +12,41 @@ import numpy as np
 from ir_convert.errors import require
 from ir_convert.graph import Array, Graph, Node
 from ir_convert.shapes import is_free
-from ir_convert.source import Body, Identifiers, Library, call, literal, render_module, wrap
+from ir_convert.source import (
+    Body,
+    Identifiers,
+    Library,
+    call,
+    literal,
+    plain_name,
+    render_module,
+    wrap,
+)
 from ir_convert.source.library import top_level_names
 
 HELPERS = "ir_convert_backends.keras.helpers"
 
-_LOAD = '''def load(path: str | Path | None = None) -> Callable:
+# Keras names each unnamed step after its class, as "add" or "add_1", and refuses a name twice.
+AUTOMATIC_NAMES = re.compile(
+    """(abs|absolute|activation|add|cast|clip|compress|concatenate|constant|cumsum|divide|dropout
+    |elu|exp|floor|gelu|get_item|greater|leaky_relu|log|matmul|max|maximum|mean|minimum|moveaxis
+    |multiply|not_equal|ones_like|pad|power|relu|reshape|sigmoid|silu|softmax|softplus|sqrt
+    |subtract|sum|suppress|take|take_along_axis|tanh|top_k|transpose|true_divide|up_sampling2d
+    |where|(average|max)_pooling[123]d)(_[0-9]+)?""",
+    re.VERBOSE,
+)
+
+_LOAD = '''def load(path: str | Path | None = None) -> {returns}:
     """The model with its weights."""
     with np.load(path or Path(__file__).with_suffix(".npz")) as stored:
         weights = dict(stored)
-    model = build(weights)
+    model = build({constants})
     for layer in model.layers:
-        keys = [f"{layer.name}.{index}" for index in range(len(layer.weights))]
+        keys = [f"{{layer.name}}.{{index}}" for index in range(len(layer.weights))]
         layer.set_weights([weights[key] for key in keys])
-    return %s
+    return {result}
 '''
-_IMPORTS = (
-    "import keras",
-    "import numpy as np",
-    "from collections.abc import Callable",
-    "from pathlib import Path",
-)
+_IMPORTS = "import keras", "import numpy as np", "from pathlib import Path"
 
 
 def last_order(rank: int) -> tuple[int, ...]:
@@ -48,7 +62,9 @@ class KerasWriter:
         self.body = Body(graph, self._stored, reserved)
         self.weights: dict[str, Array] = {}
         self.channels_last: set[str] = set()
-        self._library, self._names = Library(), Identifiers(self.body.arguments)
+        self._library, self._names = Library(), Identifiers()
+        self._input_names = [self._name(name, "input") for name in self.body.arguments]
+        self._has_constants = False
 
     def helper(self, name: str) -> str:
         return self._library.include(HELPERS, name)
@@ -69,6 +85,7 @@ class KerasWriter:
         return _transposed(self.body.value(name), tuple(map(held.index, order)))
 
     def first(self, name: str) -> str:
+        """The source for a tensor in the IR's own layout, channels first."""
         return self.arranged(name, tuple(range(len(self.graph.shapes[name]))))
 
     def symbolic(self, name: str) -> str:
@@ -104,20 +121,16 @@ class KerasWriter:
 
     def layer(self, node: Node, role: str, weights: list[Array | None]) -> str:
         """Keep the weights of a Keras layer, in the layer's own order, and return its name."""
-        shared = node.origin and node.origin.format == "darknet"
-        name = self._names.claim(f"{node.layer}_{role}" if shared else node.layer, role)
+        is_part = node.origin and node.origin.format == "darknet"  # of a section
+        name = self._name(f"{node.layer}_{role}" if is_part else node.layer, role)
         arrays = (array for array in weights if array is not None)
         self.weights |= {f"{name}.{index}": array for index, array in enumerate(arrays)}
         return name
 
-    def parameters(self, node: Node, count: int) -> list[Array | None]:
-        """The data of the `count` inputs after the first; None for one left out."""
-        names = (*node.inputs[1:], *[""] * count)[:count]
-        return [self.graph.parameters[name].data if name else None for name in names]
-
     def constant(self, name: str, data: Array) -> str:
         key = self._names.claim(name, "value")
         self.weights[key] = np.asarray(data, order="C")
+        self._has_constants = True
         return f'w["{key}"]'
 
     def render(self, expression: Callable[[Node], str]) -> str:
@@ -129,24 +142,46 @@ class KerasWriter:
                 return _transposed(text, tuple(map(held.index, sorted(held))))
             return text
 
-        arguments = self.body.arguments
-        signature = f"def forward({', '.join(['w: dict[str, np.ndarray]', *arguments])}):"
-        forward = [*wrap(signature), *self.body.lines(in_public_layout, 4)]
-        build = [
-            "def build(w: dict[str, np.ndarray]) -> keras.Model:",
-            '    """The model, with fresh layers. `w` supplies its constants."""',
-        ]
-        for name, shape in zip(arguments, self.graph.inputs.values(), strict=True):
-            sizes = tuple(None if is_free(size) else size for size in shape)
-            build += wrap(f"{name} = {call('keras.Input', batch_shape=sizes, name=name)}", 4)
-        listed = ", ".join(arguments)
-        inputs = listed if len(arguments) == 1 else f"[{listed}]"
-        build += wrap(f"return keras.Model({inputs}, forward(w, {listed}))", 4)
-        result = "model" if len(arguments) == 1 else "lambda *inputs: model(list(inputs))"
-        used = [name for name in ("layers", "ops") if any(_uses(line, name) for line in forward)]
-        imports = [*_IMPORTS, *self._library.imports, *(f"from keras import {x}" for x in used)]
-        blocks = [*self._library.definitions, "\n".join(forward), "\n".join(build), _LOAD % result]
+        lines = self.body.lines(in_public_layout, 4)
+        constants = ["w: dict[str, np.ndarray]"] if self._has_constants else []
+        forward = wrap(f"def forward({', '.join([*constants, *self.body.arguments])}):") + lines
+        imports = [*_IMPORTS, *self._library.imports]
+        imports += [f"from keras import {name}" for name in ("layers", "ops") if _uses(lines, name)]
+        returns, result = "keras.Model", "model"
+        if len(self.graph.inputs) > 1:
+            returns, result = "Callable", "lambda *inputs: model(list(inputs))"
+            imports.append("from collections.abc import Callable")
+        load = _LOAD.format(
+            returns=returns, constants="weights" if constants else "", result=result
+        )
+        blocks = [*self._library.definitions, "\n".join(forward), self._build(), load]
         return render_module(self.graph, "Keras 3", imports, blocks)
+
+    def _build(self) -> str:
+        arguments, shapes = self.body.arguments, self.graph.inputs.values()
+        listed = ", ".join(arguments)
+        if self._has_constants:
+            signature, note, passed = (
+                "w: dict[str, np.ndarray]",
+                " `w` has its constants.",
+                f"w, {listed}",
+            )
+        else:
+            signature, note, passed = "", "", listed
+        lines = [
+            f"def build({signature}) -> keras.Model:",
+            f'    """The model, with fresh layers.{note}"""',
+        ]
+        for variable, name, shape in zip(arguments, self._input_names, shapes, strict=True):
+            sizes = tuple(None if is_free(size) else size for size in shape)
+            lines += wrap(f"{variable} = {call('keras.Input', batch_shape=sizes, name=name)}", 4)
+        inputs = listed if len(arguments) == 1 else f"[{listed}]"
+        return "\n".join(lines + wrap(f"return keras.Model({inputs}, forward({passed}))", 4))
+
+    def _name(self, name: str, role: str) -> str:
+        """A name for a Keras layer that no other step of the model has."""
+        is_automatic = AUTOMATIC_NAMES.fullmatch(plain_name(name))
+        return self._names.claim(f"{name}_{role}" if is_automatic else name, role)
 
     def _stored(self, name: str) -> str:
         number = self.body.scalar(name)
@@ -158,8 +193,8 @@ class KerasWriter:
         return self.first(name) if number is None else literal(number)
 
 
-def _uses(line: str, module: str) -> bool:
-    return bool(re.search(rf'(?<![\w"]){module}\.', line))
+def _uses(lines: list[str], module: str) -> bool:
+    return any(re.search(rf'(?<![\w"]){module}\.', line) for line in lines)
 
 
 def _transposed(text: str, order: tuple[int, ...]) -> str:

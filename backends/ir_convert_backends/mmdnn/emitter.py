@@ -15,19 +15,8 @@ from ir_convert.schema import graph as schema
 from ir_convert.shapes import Shape, is_free
 
 # Each node becomes a variable of the code that MMdnn generates, beside these.
-_RESERVED = (
-    *keyword.kwlist,
-    "F",
-    "K",
-    "keras",
-    "layers",
-    "math",
-    "nn",
-    "np",
-    "self",
-    "tf",
-    "torch",
-)
+_MODULES = "F", "K", "keras", "layers", "math", "nn", "np", "tf", "torch"
+_RESERVED = (*keyword.kwlist, *_MODULES, "self")
 
 
 class Emitter:
@@ -78,10 +67,6 @@ class Emitter:
         self.weights[entry.name] = {"value": value.transpose(to_channels_last(value.ndim))}
         return entry.name
 
-    def array(self, node: Node, index: int) -> Array | None:
-        name = node.inputs[index] if index < len(node.inputs) else ""
-        return self.graph.parameters[name].data if name else None
-
     def store(self, node: Node, **arrays: Array | None) -> None:
         present = {key: np.asarray(array) for key, array in arrays.items() if array is not None}
         self.weights[self.entries[node.output].name] = present
@@ -90,7 +75,8 @@ class Emitter:
         """MMdnn pastes names into Python source, changing only `/` and `-` to `_`."""
         name = re.sub(r"[^A-Za-z0-9_/-]", "_", name).lstrip("_/-")
         name = name if name[:1].isalpha() else f"t{name}"
-        return name + self._variables.claim(re.sub("[/-]", "_", name))[len(name) :]
+        variable = re.sub("[/-]", "_", name)
+        return name + self._variables.claim(variable).removeprefix(variable)
 
 
 def set_shape(target: schema.TensorShape, shape: Shape) -> None:

@@ -5,9 +5,15 @@ from math import prod
 
 import numpy as np
 
-from ir_convert.backend import OpTable
+from ir_convert.backend import Condition, OpTable, always
 from ir_convert.errors import require
 from ir_convert.graph import Array, Call, Node
+from ir_convert.handling import (
+    is_usual_batch_norm,
+    is_usual_lrn,
+    optional_input,
+    stored_input,
+)
 from ir_convert.passes.cancel_transposes import dense_readers, reorder_columns, to_channels_last
 from ir_convert.shapes import with_size
 from ir_convert.windows import reached_pads
@@ -16,9 +22,7 @@ from ir_convert_backends.mmdnn.emitter import Emitter, all_pads, around, set_sha
 TABLE = OpTable[Callable[[Emitter, Node], None]]()
 
 
-def _renamed(
-    op: str, theirs: str = "", when: Callable[[Call], object] = bool, **names: str
-) -> None:
+def _renamed(op: str, theirs: str = "", when: Condition = always, **names: str) -> None:
     """An op that MMdnn has too. `names` maps each of its attributes to ours."""
 
     def handle(out: Emitter, node: Node) -> None:
@@ -34,11 +38,6 @@ def _ranks_agree(call: Call) -> bool:
     return all(stored or len(shape or ()) == len(call.shape) for shape, stored in shapes)
 
 
-def _is_standard_lrn(call: Call) -> bool:
-    attrs = call.attrs
-    return not attrs["within_channel"] and attrs["less_channel"] < 0 and attrs["size"] % 2 == 1
-
-
 for _op in "Abs", "Exp", "Log", "Relu", "Sigmoid", "Softplus", "Tanh":
     _renamed(_op)
 for _op in "Add", "Div", "Mul", "Sub":
@@ -49,17 +48,13 @@ _renamed("Clip", "Relu6", lambda call: call.attrs == {"low": 0, "high": 6}, max_
 _renamed("Dropout", keep_prob="ratio")
 _renamed("Elu", when=lambda call: call.attrs["alpha"] == 1)
 _renamed("LeakyRelu", alpha="slope")
-_renamed("LRN", when=_is_standard_lrn, size="size", alpha="alpha", beta="beta", bias="bias")
+_renamed("LRN", when=is_usual_lrn, size="size", alpha="alpha", beta="beta", bias="bias")
 _renamed("SpaceToDepth", blocksize="block")
 _renamed("Upsample", "UpSampling2D", lambda call: len(call.shape) == 4, scales="factors")
 
 
 def _axis(call: Call) -> int:
     return to_channels_last(len(call.shape)).index(call.attrs["axis"] % len(call.shape))
-
-
-def _channels_last_kernel(array: Array | None) -> Array:
-    return np.moveaxis(np.asarray(array), (0, 1), (-1, -2))
 
 
 @TABLE.register("Identity")
@@ -74,12 +69,14 @@ def softmax(out: Emitter, node: Node) -> None:
 
 @TABLE.register("Conv", "ConvTranspose", when=lambda call: call.has_stored_weights)
 def conv(out: Emitter, node: Node) -> None:
-    kernel, bias = _channels_last_kernel(out.array(node, 1)), out.array(node, 2)
-    channels = node.input_shape[1], node.shape[1]
+    kernel = np.moveaxis(stored_input(out.graph, node, 1), (0, 1), (-1, -2))
+    bias = optional_input(out.graph, node, 2)
+    inputs, outputs = node.input_shape[1], node.shape[1]
+    channels = (inputs, outputs) if node.op == "Conv" else (outputs, inputs)
     out.result(
         node,
         node.op,
-        kernel_shape=(*kernel.shape[:-2], *channels[:: 1 if node.op == "Conv" else -1]),
+        kernel_shape=(*kernel.shape[:-2], *channels),
         strides=around(node.attrs["strides"], 1),
         dilations=around(node.attrs["dilations"], 1),
         pads=all_pads(node.attrs["pads"]),
@@ -116,14 +113,11 @@ def global_pool(out: Emitter, node: Node) -> None:
     out.result(node, "Pool", pooling_type=kind, global_pooling=True, strides=ones)
 
 
-def _is_plain_batch_norm(call: Call) -> bool:
-    stored_statistics = call.has_stored_weights and call.attrs["statistics"] != "batch"
-    return stored_statistics and not call.attrs["epsilon_outside"]
-
-
-@TABLE.register("BatchNorm", when=_is_plain_batch_norm)
+@TABLE.register(
+    "BatchNorm", when=lambda call: call.has_stored_weights and is_usual_batch_norm(call)
+)
 def batch_norm(out: Emitter, node: Node) -> None:
-    mean, variance, gain, bias = (out.array(node, index) for index in range(1, 5))
+    mean, variance, gain, bias = (optional_input(out.graph, node, index) for index in range(1, 5))
     flags = {"scale": gain is not None, "bias": bias is not None}
     out.result(node, "BatchNorm", 1, epsilon=node.attrs["epsilon"], **flags)
     out.store(node, mean=mean, var=variance, scale=gain, bias=bias)
@@ -137,7 +131,7 @@ def _is_per_channel(call: Call) -> bool:
 
 
 def _per_channel(out: Emitter, node: Node, index: int, default: float) -> Array:
-    array = out.array(node, index)
+    array = optional_input(out.graph, node, index)
     return np.full(node.shape[1], default if array is None else array, np.float32)
 
 
@@ -182,7 +176,7 @@ def reshape(out: Emitter, node: Node) -> None:
 
 @TABLE.register("Dense", when=lambda call: call.has_stored_weights and len(call.shape) == 2)
 def dense(out: Emitter, node: Node) -> None:
-    weight, bias = np.asarray(out.array(node, 1)), out.array(node, 2)
+    weight, bias = stored_input(out.graph, node, 1), optional_input(out.graph, node, 2)
     if shape := out.flattened.get(node):
         weight = reorder_columns(weight, shape, to_channels_last(len(shape)))
     out.result(node, "FullyConnected", units=len(weight), use_bias=bias is not None)
@@ -198,11 +192,11 @@ def concat(out: Emitter, node: Node) -> None:
 def take_slice(out: Emitter, node: Node) -> None:
     axis, shape = node.attrs["axis"], node.input_shape
     start, stop, _ = slice(node.attrs["start"], node.attrs["stop"]).indices(shape[axis])
-    cut = start, shape[axis] - stop
+    margins = start, shape[axis] - stop
     if len(shape) == 4 and _axis(node) < 3:
-        out.result(node, "Crop", border=(*cut, 0, 0) if _axis(node) == 1 else (0, 0, *cut))
+        out.result(node, "Crop", border=(*margins, 0, 0) if _axis(node) == 1 else (0, 0, *margins))
         return
-    parts = tuple(size for size in (cut[0], stop - start, cut[1]) if size)
+    parts = tuple(size for size in (start, stop - start, margins[1]) if size)
     inputs, attrs = [out.operand(node.inputs[0], len(shape))], {"axis": _axis(node), "split": parts}
     split = out.add(
         f"{node.output}/split", "Split", inputs, with_size(shape, axis, parts[0]), **attrs
@@ -229,7 +223,7 @@ def yolo(out: Emitter, node: Node) -> None:
 
 
 @TABLE.register(
-    "Region", when=lambda c: c.attrs["class_scores"] == "softmax" and not c.attrs["tree"]
+    "Region", when=lambda call: call.attrs["class_scores"] == "softmax" and not call.attrs["tree"]
 )
 def region(out: Emitter, node: Node) -> None:
     anchors, classes = node.attrs["anchors"], node.attrs["classes"]

@@ -41,16 +41,14 @@ def use_float16(out: Emitter) -> None:
     for node in nodes:
         count = 1 if node.op in _ON_FIRST_INPUT else len(node.inputs)
         data, result = node.inputs[:count], node.outputs[0]
-        too_large = [name for name in data if _overflows(out, name)]
+        too_large = any(_overflows(out, name) for name in data)
+        is_simple = node.op in _ON_FIRST_INPUT + _ON_ALL_INPUTS
+        is_between = result in before_weights and not computed_in_half.isdisjoint(data)
         if node.op in _WEIGHTED:
             require(
                 not too_large, f"the weights of {result!r} pass {_LARGEST:.0f}, float16's limit"
             )
-        elif too_large or not (
-            node.op in _ON_FIRST_INPUT + _ON_ALL_INPUTS
-            and result in before_weights
-            and computed_in_half.intersection(data)
-        ):
+        elif too_large or not (is_simple and is_between):
             out.nodes.append(node)
             continue
         inputs = [*map(half, data), *node.inputs[count:]]

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -68,7 +68,8 @@ def write_model(graph: Graph, path: Path, opset: int, float16: bool) -> None:
     def assembled(initializers: Pieces) -> Pieces:
         return [head, *nested(proto.ModelProto.GRAPH_FIELD_NUMBER, [structure, *initializers])]
 
-    pieces = assembled([x for item in out.initializers.items() for x in _embedded(*item)])
+    embedded = (_embedded(name, array) for name, array in out.initializers.items())
+    pieces = assembled(list(chain.from_iterable(embedded)))
     if total_bytes(pieces) > MAX_PROTOBUF_BYTES:
         pieces = assembled(_write_external(out.initializers, path.with_name(f"{path.name}.data")))
     write_pieces(path, pieces)
@@ -121,7 +122,8 @@ def _metadata(graph: Graph) -> list[proto.StringStringEntryProto]:
 
 def _interface(graph: Graph) -> tuple[list[proto.ValueInfoProto], list[proto.ValueInfoProto]]:
     """Inputs and outputs. A free size that an output copies from an input keeps its name."""
-    unique, symbols = UniqueNames(), dict[int, str]()
+    unique = UniqueNames()
+    symbols: dict[int, str] = {}  # by the size's id: shape rules pass on the very object they copy
 
     def value(name: str, roles: tuple[str, ...]) -> proto.ValueInfoProto:
         shape = graph.shapes[name]

@@ -6,8 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ir_convert.backend import OpTable
+from ir_convert.backend import Condition, OpTable, always
 from ir_convert.graph import Call, Node
+from ir_convert.handling import (
+    input_names,
+    is_usual_batch_norm,
+    is_usual_lrn,
+    stored_input,
+)
 from ir_convert.shapes import is_free
 from ir_convert.windows import reached_pads, window_counts
 from ir_convert_backends.onnx.emitter import BOOL, INT64, Emitter
@@ -16,9 +22,7 @@ from ir_convert_backends.onnx.suppress import is_standard_nms, looped_nms, stand
 TABLE = OpTable[Callable[[Emitter, Node], None]]()
 
 
-def _renamed(
-    op: str, onnx_op: str = "", when: Callable[[Call], object] = bool, **names: str
-) -> None:
+def _renamed(op: str, onnx_op: str = "", when: Condition = always, **names: str) -> None:
     """An op that ONNX has too. `names` maps each ONNX attribute to ours."""
 
     def handle(out: Emitter, node: Node) -> None:
@@ -49,15 +53,13 @@ _renamed("GlobalPool", "GlobalAveragePool", when=lambda call: call.attrs["kind"]
 _renamed("GlobalPool", "GlobalMaxPool", when=lambda call: call.attrs["kind"] == "max")
 
 
-def _is_standard_lrn(call: Call) -> bool:
-    attrs = call.attrs
-    across = not attrs["within_channel"] and attrs["less_channel"] < 0
-    # ONNX Runtime asks for the rest, though the standard does not.
-    runnable = len(call.shape) == 4 and attrs["size"] % 2 and min(attrs["alpha"], attrs["beta"]) > 0
-    return across and bool(runnable)
+def _is_onnx_lrn(call: Call) -> bool:
+    """ONNX Runtime needs a 2-D map and positive settings, though the standard does not."""
+    is_positive = call.attrs["alpha"] > 0 and call.attrs["beta"] > 0
+    return is_usual_lrn(call) and len(call.shape) == 4 and is_positive
 
 
-_renamed("LRN", when=_is_standard_lrn, size="size", alpha="alpha", beta="beta", bias="bias")
+_renamed("LRN", when=_is_onnx_lrn, size="size", alpha="alpha", beta="beta", bias="bias")
 
 
 @TABLE.register("Conv", "ConvTranspose")
@@ -99,12 +101,9 @@ def dense(out: Emitter, node: Node) -> None:
     out.result("Gemm", *node.inputs, transB=1)
 
 
-@TABLE.register(
-    "BatchNorm",
-    when=lambda call: call.attrs["statistics"] != "batch" and not call.attrs["epsilon_outside"],
-)
+@TABLE.register("BatchNorm", when=is_usual_batch_norm)
 def batch_norm(out: Emitter, node: Node) -> None:
-    x, mean, variance, gain, bias = (*node.inputs, "", "")[:5]
+    x, mean, variance, gain, bias = input_names(node, 5)
     gain = gain or out.constant(np.ones(node.shape[1]))
     bias = bias or out.constant(np.zeros(node.shape[1]))
     out.result("BatchNormalization", x, gain, bias, mean, variance, epsilon=node.attrs["epsilon"])
@@ -112,17 +111,14 @@ def batch_norm(out: Emitter, node: Node) -> None:
 
 @TABLE.register("PRelu", when=lambda call: call.has_stored_weights)
 def prelu(out: Emitter, node: Node) -> None:
-    x, slope = node.inputs
-    out.result(
-        "PRelu", x, out.constant(out.initializers[slope].reshape(-1, *[1] * len(node.shape[2:])))
-    )
+    slope = stored_input(out.graph, node, 1).reshape(-1, *[1] * len(node.shape[2:]))
+    out.result("PRelu", node.inputs[0], out.constant(slope))
 
 
 @TABLE.register("Clip", when=lambda call: call.attrs["low"] <= call.attrs["high"])
 def clip(out: Emitter, node: Node) -> None:
-    out.result(
-        "Clip", *node.inputs, out.constant(node.attrs["low"]), out.constant(node.attrs["high"])
-    )
+    low, high = out.constant(node.attrs["low"]), out.constant(node.attrs["high"])
+    out.result("Clip", *node.inputs, low, high)
 
 
 @TABLE.register("Softplus")

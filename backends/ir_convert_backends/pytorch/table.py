@@ -5,19 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from ir_convert.backend import OpTable
+from ir_convert.backend import Condition, OpTable, always
 from ir_convert.graph import Call, Node
+from ir_convert.handling import (
+    input_names,
+    is_usual_batch_norm,
+    is_usual_lrn,
+    unless_default,
+)
 from ir_convert.opdef import single
 from ir_convert.ops.spatial import LOWEST
 from ir_convert.shapes import is_free
-from ir_convert.source import OPERATORS, call, literal, short, unless_default
+from ir_convert.source import OPERATORS, call, literal, short
 from ir_convert.windows import is_symmetric
 from ir_convert_backends.pytorch.writer import ModuleWriter
 
 TABLE = OpTable[Callable[[ModuleWriter, Node], str]]()
 
 
-def _template(op: str, text: str, when: Callable[[Call], object] = bool) -> None:
+def _template(op: str, text: str, when: Condition = always) -> None:
     """An op said by a format string: inputs by position, attributes by name."""
 
     def handle(out: ModuleWriter, node: Node) -> str:
@@ -58,12 +64,7 @@ _template(
 _template(
     "LRN",
     "F.local_response_norm({}, {size}, {alpha}, {beta}, {bias})",
-    lambda c: (
-        len(c.shape) > 2
-        and c.attrs["size"] % 2  # torch centres an even window the other way
-        and not c.attrs["within_channel"]
-        and c.attrs["less_channel"] < 0
-    ),
+    lambda c: len(c.shape) > 2 and is_usual_lrn(c),
 )
 
 
@@ -77,7 +78,7 @@ def extreme(out: ModuleWriter, node: Node) -> str:
     x, bound = node.inputs
     if (number := out.body.scalar(bound)) is not None:
         return call(f"{out.body.value(x)}.clamp", **{"min" if node.op == "Max" else "max": number})
-    return call(f"torch.{node.op.lower()}imum", *out.body.values(node))
+    return call("torch.maximum" if node.op == "Max" else "torch.minimum", *out.body.values(node))
 
 
 @TABLE.register("Greater")
@@ -99,7 +100,7 @@ def conv(out: ModuleWriter, node: Node) -> str:
     if not out.owns_weights(node):
         function = "conv" if node.op == "Conv" else "conv_transpose"
         return call(f"F.{function}{axes}d", *out.body.values(node), **settings)
-    _, weight, bias = (*node.inputs, "")[:3]
+    _, weight, bias = input_names(node, 3)
     sizes = node.input_shape[1], node.shape[1], short(out.graph.shapes[weight][2:])
     settings |= unless_default(bias=(bool(bias), True))
     constructor = call(f"nn.{node.op}{axes}d", *map(literal, sizes), **settings)
@@ -110,15 +111,14 @@ def conv(out: ModuleWriter, node: Node) -> str:
 def dense(out: ModuleWriter, node: Node) -> str:
     if not out.owns_weights(node):
         return call("F.linear", *out.body.values(node))
-    _, weight, bias = (*node.inputs, "")[:3]
+    _, weight, bias = input_names(node, 3)
     sizes = map(literal, out.graph.shapes[weight][::-1])
     constructor = call("nn.Linear", *sizes, **unless_default(bias=(bool(bias), True)))
     return out.layer(node, "linear", constructor, {"weight": weight, "bias": bias})
 
 
 def _is_torch_norm(call: Call) -> bool:
-    usual = call.attrs["statistics"] != "batch" and not call.attrs["epsilon_outside"]
-    return usual and len(call.shape) <= 5 and call.attrs["epsilon"] > 0
+    return is_usual_batch_norm(call) and len(call.shape) <= 5 and call.attrs["epsilon"] > 0
 
 
 @TABLE.register("BatchNorm", when=_is_torch_norm)
@@ -126,7 +126,7 @@ def batch_norm(out: ModuleWriter, node: Node) -> str:
     epsilon = unless_default(eps=(node.attrs["epsilon"], 1e-5))
     if not out.owns_weights(node):
         return call("F.batch_norm", *out.body.values(node), **epsilon)
-    _, mean, variance, gain, bias = (*node.inputs, "", "")[:5]
+    _, mean, variance, gain, bias = input_names(node, 5)
     channels, affine = node.shape[1], bool(gain or bias)
     state: dict[str, Any] = {"running_mean": mean, "running_var": variance}
     if affine:
@@ -163,12 +163,11 @@ def _pooling_settings(call: Call) -> dict[str, Any] | None:
     count_pads = call.attrs.get("count_pads")
     if before != after:
         # Padding the end by stride - 1 more is darknet's way of rounding up.
-        axes = zip(before, after, strides, kernel, strict=True)
-        if (
-            count_pads
-            or rounding != "floor"
-            or any(b != a + s - 1 or b >= k for a, b, s, k in axes)
-        ):
+        rounds_up = all(
+            end == start + stride - 1 and end < size
+            for start, end, stride, size in zip(before, after, strides, kernel, strict=True)
+        )
+        if count_pads or rounding != "floor" or not rounds_up:
             return None
         rounding = "ceil"
     too_wide = any(2 * pad > size for pad, size in zip(before, kernel, strict=True))
@@ -184,16 +183,16 @@ def _pooling_settings(call: Call) -> dict[str, Any] | None:
 @TABLE.register("MaxPool", "AvgPool", when=_pooling_settings)
 def pool(out: ModuleWriter, node: Node) -> str:
     kernel = node.attrs["kernel"]
-    function = f"F.{node.op[:3].lower()}_pool{len(kernel)}d"
+    function = f"F.{'max' if node.op == 'MaxPool' else 'avg'}_pool{len(kernel)}d"
     settings = _pooling_settings(node) or {}
     return call(function, *out.body.values(node), literal(short(kernel)), **settings)
 
 
 @TABLE.register("Upsample", when=lambda c: len(c.shape) <= 5)
 def upsample(out: ModuleWriter, node: Node) -> str:
-    # Plain "nearest" can land a cell short when 1 / factor is rounded.
+    # Plain "nearest" can land a cell short unless the factor is a power of 2.
     factors = node.attrs["factors"]
-    exact = {} if all(n & (n - 1) == 0 for n in factors) else {"mode": "nearest-exact"}
+    exact = {} if all(factor.bit_count() == 1 for factor in factors) else {"mode": "nearest-exact"}
     return call("F.interpolate", *out.body.values(node), scale_factor=short(factors), **exact)
 
 
@@ -226,10 +225,10 @@ def pad(out: ModuleWriter, node: Node) -> str:
     pads, rank = node.attrs["pads"], len(node.shape)
     first = next((axis for axis in range(rank) if any(pads[axis::rank])), rank)
     last_first = tuple(n for axis in reversed(range(first, rank)) for n in pads[axis::rank])
-    text = call("F.pad", *out.body.values(node), literal(last_first))
-    if node.attrs["value"] == single(LOWEST):
-        return f"{text[:-1]}, value=torch.finfo().min)"
-    return f"{text[:-1]}, value={literal(node.attrs['value'])})" if node.attrs["value"] else text
+    arguments, value = [*out.body.values(node), literal(last_first)], node.attrs["value"]
+    if value == single(LOWEST):
+        return call("F.pad", *arguments, "value=torch.finfo().min")
+    return call("F.pad", *arguments, **unless_default(value=(value, 0)))
 
 
 @TABLE.register("Gather")
@@ -244,10 +243,17 @@ def top_indices(out: ModuleWriter, node: Node) -> str:
     return call(out.helper("top_indices"), *arguments, dim=node.attrs["axis"])
 
 
-@TABLE.register("Suppress", "RoiPool")
-def detection_step(out: ModuleWriter, node: Node) -> str:
-    helper = out.helper("suppress" if node.op == "Suppress" else "roi_pool")
-    return call(helper, *out.body.values(node), **node.attrs)
+@TABLE.register("Suppress")
+def suppress(out: ModuleWriter, node: Node) -> str:
+    attrs = node.attrs
+    settings = {key: attrs[key] for key in ("overlap", "threshold")}
+    settings |= unless_default(distance_power=(attrs["distance_power"], 0), eta=(attrs["eta"], 1))
+    return call(out.helper("suppress"), *out.body.values(node), **settings)
+
+
+@TABLE.register("RoiPool")
+def roi_pool(out: ModuleWriter, node: Node) -> str:
+    return call(out.helper("roi_pool"), *out.body.values(node), **node.attrs)
 
 
 @TABLE.register("Yolo")
