@@ -71,6 +71,11 @@ def read_text(path: Path) -> str:
     return str(data, "utf-8-sig", "surrogateescape")
 
 
+def split_lines(text: str) -> list[str]:
+    """Lines, however they end. Converting CRLF twice leaves several CRs, which end one line."""
+    return re.split(r"(?<!\r)\r*+\n|\r", text)
+
+
 def printable(text: str) -> str:
     """Text from `read_text` that is valid Unicode: each stray byte becomes its escape."""
     return text.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
