@@ -106,6 +106,7 @@ def selection(case):
     return [
         ops.top_indices(scores, count=case.pick(2, 50, 300)),
         ops.suppress(boxes, scores, overlap=case.pick(0, 0.45), threshold=case.pick(-9, 1, 1e9)),
+        ops.suppress(boxes, scores, overlap=0.1, threshold=0, distance_power=case.pick(0.6, 1)),
     ]
 
 

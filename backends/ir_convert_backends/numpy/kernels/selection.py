@@ -42,19 +42,20 @@ def compress_backward(delta: Array, y: Array, x: Array, mask: Array) -> Deltas:
     return [lambda: spread]
 
 
-def box_overlaps(box: Array, others: Array, distance_power: float) -> Array:
-    """The IoU of one box with others, less the distance penalty if it has a power."""
-    sides = np.maximum(np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2]), 0)
-    shared = sides[:, 0] * sides[:, 1]
-    sizes = others[:, 2:] - others[:, :2]
-    union = (box[2] - box[0]) * (box[3] - box[1]) + sizes[:, 0] * sizes[:, 1] - shared
-    overlaps: Array = np.where(shared > 0, shared / union, 0)
-    if distance_power:
-        hull = np.maximum(box[2:], others[:, 2:]) - np.minimum(box[:2], others[:, :2])
-        apart = (box[:2] + box[2:] - others[:, :2] - others[:, 2:]) / 2
-        diagonal = (hull**2).sum(1)
-        overlaps -= np.where(diagonal > 0, (apart**2).sum(1) / diagonal, 0) ** distance_power
-    return overlaps
+def box_overlaps(box: Array, others: Array) -> Array:
+    """The IoU of one box with others. Both have the rows x1, y1, x2, y2 and area."""
+    sides = np.minimum(box[2:4], others[2:4]) - np.maximum(box[:2], others[:2])
+    width, height = np.maximum(sides, 0)
+    shared = width * height
+    return np.where(shared > 0, shared / (box[4] + others[4] - shared), 0)
+
+
+def box_distances(box: Array, others: Array) -> Array:
+    """The squared distance between centres, as a share of that across both boxes."""
+    hull = np.maximum(box[2:4], others[2:4]) - np.minimum(box[:2], others[:2])
+    apart = (box[:2] + box[2:4] - others[:2] - others[2:4]) / 2
+    diagonal = (hull**2).sum(0)
+    return np.where(diagonal > 0, (apart**2).sum(0) / diagonal, 0)
 
 
 @kernel("Suppress")
@@ -71,13 +72,19 @@ def suppress(
     for image, label in np.argwhere(passing.any(axis=2)):
         waiting = np.flatnonzero(passing[image, label])
         waiting = waiting[np.argsort(-scores[image, label, waiting], kind="stable")]
+        x1, y1, x2, y2 = boxes[image, waiting].T
+        others = np.stack([x1, y1, x2, y2, (x2 - x1) * (y2 - y1)])
         worst, limit = np.full(len(waiting), -np.inf, np.float32), np.float32(overlap)
         while len(waiting):
-            best, waiting = waiting[0], waiting[1:]
-            kept[image, label, best] = 1
+            kept[image, label, waiting[0]] = 1
+            best, others, waiting = others[:, :1], others[:, 1:], waiting[1:]
             if eta < 1 and limit > 0.5:
                 limit *= np.float32(eta)
-            overlaps = box_overlaps(boxes[image, best], boxes[image, waiting], distance_power)
+            overlaps = box_overlaps(best, others)
+            if distance_power:
+                near = np.flatnonzero(overlaps > min(limit, 0))  # the others stay in any case
+                overlaps[near] -= box_distances(best, others[:, near]) ** distance_power
             worst = np.fmax(worst[1:], overlaps)
-            waiting, worst = waiting[worst <= limit], worst[worst <= limit]
+            if not (stays := worst <= limit).all():
+                waiting, worst, others = waiting[stays], worst[stays], others.compress(stays, 1)
     return kept

@@ -24,7 +24,7 @@ def has_array_rule(call: Call) -> bool:
 def _has_many_rows(call: Call) -> bool:
     """Whether it works along the last axis, on enough values to repay the switch from NumPy."""
     shape = call.input_shape
-    is_last = call.attrs["axis"] % len(shape) == len(shape) - 1
+    is_last = call.axis == len(shape) - 1
     return is_last and prod(shape) > TASK_FLOATS // 4 and shape[-1] <= selection.LONGEST_RANKING
 
 
@@ -40,14 +40,13 @@ def _top_indices(node: Node, y: Place, x: Place) -> Step:
     return selection.rank_step(x, prod(rows), size, y, node.attrs["count"])
 
 
-def _is_plain_overlap(call: Call) -> bool:
+def _has_fixed_limit(call: Call) -> bool:
     attrs = call.attrs
-    is_plain = attrs["overlap"] >= 0 and attrs["eta"] >= 1 and not attrs["distance_power"]
-    return is_plain and call.shape[-1] <= selection.LONGEST_RANKING
+    is_fixed = attrs["overlap"] >= 0 and attrs["eta"] >= 1
+    return is_fixed and call.shape[-1] <= selection.LONGEST_RANKING
 
 
-@rule("Suppress", when=_is_plain_overlap)
+@rule("Suppress", when=_has_fixed_limit)
 def _suppress(node: Node, kept: Place, boxes: Place, scores: Place) -> Step:
-    return selection.suppress_step(
-        boxes, scores, kept, node.attrs["overlap"], node.attrs["threshold"]
-    )
+    settings = (node.attrs[key] for key in ("overlap", "threshold", "distance_power"))
+    return selection.suppress_step(boxes, scores, kept, *settings)

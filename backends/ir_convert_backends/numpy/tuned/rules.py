@@ -48,11 +48,6 @@ def _is_map(call: Call) -> bool:
     return len(call.input_shape) == 4
 
 
-def _axis(call: Call) -> int:
-    axis: int = call.attrs["axis"]
-    return axis % len(call.shape)
-
-
 def _ends(plan: Plan, layer: Layer) -> tuple[Map, Map]:
     return plan.source(layer.head.inputs[0]), plan.target(layer.last.output)
 
@@ -119,7 +114,7 @@ def _l2_normalize(plan: Plan, layer: Layer) -> None:
     plan.add(l2_step(*_ends(plan, layer), layer.head.attrs["epsilon"]))
 
 
-@rule("Softmax", when=lambda call: _axis(call) == 1 and prod(call.shape[2:]) == 1)
+@rule("Softmax", when=lambda call: call.axis == 1 and prod(call.shape[2:]) == 1)
 def _softmax(plan: Plan, layer: Layer) -> None:
     plan.add(softmax_step(*_ends(plan, layer)))
 
@@ -160,17 +155,17 @@ def parts_of(node: Node, whole: Map) -> Iterator[tuple[str, int, Map]]:
         first += channels
 
 
-@rule("Concat", when=lambda call: _axis(call) == 1 and not any(call.stored))
+@rule("Concat", when=lambda call: call.axis == 1 and not any(call.stored))
 def _concat(plan: Plan, layer: Layer) -> None:
     for name, _, place in parts_of(layer.head, plan.target(layer.head.output)):
         if (x := plan.source(name)) != place:
             plan.add(copy_step(x, place))
 
 
-@rule("Slice", when=lambda call: _axis(call) > 0)
+@rule("Slice", when=lambda call: call.axis > 0)
 def _slice(plan: Plan, layer: Layer) -> None:
     node, x = layer.head, plan.source(layer.head.inputs[0])
-    axis, attrs = _axis(node), node.attrs
+    axis, attrs = node.axis, node.attrs
     kept = range(node.input_shape[axis])[attrs["start"] : attrs["stop"] : attrs["step"]]
     if axis == 1 and kept.step == 1:
         plan.maps[node.output] = x.part(kept.start, len(kept))

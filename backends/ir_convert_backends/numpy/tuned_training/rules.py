@@ -59,11 +59,6 @@ def way_back(
     return register
 
 
-def _axis(call: Call) -> int:
-    axis: int = call.attrs["axis"]
-    return axis % len(call.shape)
-
-
 def _add_block_sums(plan: TrainingPlan, name: str, x: Map) -> None:
     """Undo the repetition of a tensor's pixels."""
     y = spaced_map(plan.graph.shapes[name])
@@ -118,7 +113,7 @@ def _upsample(plan: TrainingPlan, node: Node, delta: Map) -> None:
     _add_block_sums(plan, node.inputs[0], delta)
 
 
-@way_back("Concat", when=lambda call: _axis(call) == 1)
+@way_back("Concat", when=lambda call: call.axis == 1)
 def _concat(plan: TrainingPlan, node: Node, delta: Map) -> None:
     for name, first, part in inference.parts_of(node, delta):
         _give_channels(plan, name, delta, first, part.channels)
@@ -131,13 +126,13 @@ def _pad_channels(plan: TrainingPlan, node: Node, delta: Map) -> None:
 
 def _is_plain_slice(call: Call) -> bool:
     step: int = call.attrs["step"]
-    return step == 1 or (step > 1 and _axis(call) > 1)
+    return step == 1 or (step > 1 and call.axis > 1)
 
 
 @way_back("Slice", when=_is_plain_slice)
 def _slice(plan: TrainingPlan, node: Node, delta: Map) -> None:
     attrs, out = node.attrs, plan.delta_so_far(node.inputs[0])
-    axis, first, steps = _axis(node), [0] * 4, [1] * 4
+    axis, first, steps = node.axis, [0] * 4, [1] * 4
     first[axis] = range(node.input_shape[axis])[attrs["start"] : attrs["stop"]].start
     steps[axis], part = attrs["step"], out.part(first[1], delta.channels)
     plan.add(place_step(delta, part, adds=True, first=tuple(first[2:]), steps=tuple(steps[2:])))

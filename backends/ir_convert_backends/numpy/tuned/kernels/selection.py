@@ -81,6 +81,30 @@ def rank_step(x: Place, rows: int, size: int, y: Place, count: int) -> Step:
     return Step(_rank, rows, (x, size, y, count))
 
 
+@jit
+def _overlap(box: Floats, others: Floats, pitch: int) -> float:
+    """The IoU of a box with another, whose four coordinates lie `pitch` floats apart."""
+    left, top, right, bottom = others[0], others[pitch], others[2 * pitch], others[3 * pitch]
+    width = np.minimum(right, box[2]) - np.maximum(left, box[0])
+    height = np.minimum(bottom, box[3]) - np.maximum(top, box[1])
+    shared = np.maximum(width, np.float32(0)) * np.maximum(height, np.float32(0))
+    areas = (right - left) * (bottom - top) + (box[2] - box[0]) * (box[3] - box[1])
+    share: float = shared / (areas - shared)
+    return share
+
+
+@jit
+def _distance(box: Floats, others: Floats, pitch: int) -> float:
+    """The squared distance between their centres, as a share of that across both."""
+    apart = diagonal = np.float32(0)
+    for axis in range(2):
+        low, high = others[axis * pitch], others[(axis + 2) * pitch]
+        offset = (box[axis] + box[axis + 2] - low - high) / np.float32(2)
+        hull = max(box[axis + 2], high) - min(box[axis], low)
+        apart, diagonal = apart + offset * offset, diagonal + hull * hull
+    return float(apart / diagonal)
+
+
 @Kernel
 def _suppress(
     task: int,
@@ -92,38 +116,40 @@ def _suppress(
     count: int,
     overlap: float,
     threshold: float,
+    distance_power: float,
     ranker: int,
 ) -> None:
     boxes += task // classes * count * 4
     scores, kept = scores + task * count, kept + task * count
-    passing, found, zero = 0, 0, np.float32(0)
+    passing, found = 0, 0
     for index in range(count):
         kept[index] = 0
         passing += scores[index] > threshold
     if passing:
         call(ranker, 0, scratch, scores, count, scratch, passing)
-    lefts, tops = scratch + count, scratch + 2 * count
-    rights, bottoms = scratch + 3 * count, scratch + 4 * count
+    winners = scratch + count  # as (coordinate, box)
     for rank in range(passing):
-        box = boxes + int(scratch[rank]) * 4
-        left, top, right, bottom = box[0], box[1], box[2], box[3]
-        area, clashes = (right - left) * (bottom - top), 0
+        box, clashes = boxes + int(scratch[rank]) * 4, 0
         for other in range(found):
-            width = np.minimum(rights[other], right) - np.maximum(lefts[other], left)
-            height = np.minimum(bottoms[other], bottom) - np.maximum(tops[other], top)
-            shared = np.maximum(width, zero) * np.maximum(height, zero)
-            union = (rights[other] - lefts[other]) * (bottoms[other] - tops[other]) + area - shared
-            clashes += shared / union > overlap
+            clashes += _overlap(box, winners + other, count) > overlap
+        if clashes and distance_power:  # the penalty is dear, and can only lower an overlap
+            clashes = 0
+            for other in range(found):
+                share = _overlap(box, winners + other, count)
+                if share > overlap:
+                    penalty = _distance(box, winners + other, count) ** distance_power
+                    clashes += share - penalty > overlap
         if not clashes:
             kept[int(scratch[rank])] = 1
-            lefts[found], tops[found], rights[found], bottoms[found] = left, top, right, bottom
+            for coordinate in range(4):
+                winners[coordinate * count + found] = box[coordinate]
             found += 1
 
 
 def suppress_step(
-    boxes: Place, scores: Place, kept: Place, overlap: float, threshold: float
+    boxes: Place, scores: Place, kept: Place, overlap: float, threshold: float, power: float
 ) -> Step:
-    """Suppression by plain intersection over union, for an `overlap` of 0 or more."""
+    """Suppression with a fixed `overlap` of 0 or more. `power` is that of the distance penalty."""
     images, classes, count = scores.buffer.shape
-    arguments = boxes, scores, kept, classes, count, overlap, threshold, _rank
+    arguments = boxes, scores, kept, classes, count, overlap, threshold, power, _rank
     return Step(_suppress, images * classes, arguments, 5 * count)
