@@ -1,4 +1,4 @@
-"""Padding as TensorFlow and ONNX state it: by the size that the result should have."""
+"""Padding that a format implies by the size that the result should have."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -25,6 +25,20 @@ def same_pads(sizes: Ints, extents: Ints, strides: Ints, odd_cell_last: bool = T
         for size, extent, stride in zip(sizes, extents, strides, strict=True)
     ]
     return split_pads(totals, odd_cell_last)
+
+
+def overhanging_pads(sizes: Ints, extents: Ints, strides: Ints, pads: Ints) -> Ints:
+    """`pads`, lengthened at the end where a window overhangs the map by less than its stride.
+
+    Caffe and darknet count windows with C's division, which rounds that shortfall to 0 and so
+    allows one window. The result is right for these sizes alone.
+    """
+    before, after = pads[: len(sizes)], list(pads[len(sizes) :])
+    for axis, size in enumerate(sizes):
+        shortfall = extents[axis] - (before[axis] + size + after[axis])
+        if 0 < shortfall < strides[axis]:
+            after[axis] += shortfall
+    return (*before, *after)
 
 
 def conv_transpose(

@@ -1,6 +1,7 @@
 """Change the sizes of a graph's inputs, and which of them are free."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 from ir_convert.errors import ModelError, require, suggestion
 from ir_convert.graph import Graph
@@ -28,6 +29,11 @@ def resize(graph: Graph, shapes: Mapping[str, Sequence[int]]) -> Graph:
         free = [axis for axis, size in enumerate(graph.inputs.get(name, ())) if is_free(size)]
         marked[name] = tuple(Free(n) if axis in free else n for axis, n in enumerate(pinned(shape)))
     return with_inputs(graph, marked)
+
+
+def with_fixed_size(graph: Graph) -> Graph:
+    """The graph, marked to refuse any change to a size that is not free."""
+    return replace(graph, metadata={**graph.metadata, "fixed_size": True})
 
 
 def pin(graph: Graph) -> Graph:

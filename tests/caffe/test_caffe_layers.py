@@ -44,6 +44,11 @@ def conv(bottom, top, settings, kind="Convolution"):
             [(2, 3)],
             [(2, 3, 4), (2, 3)],
         ),
+        (
+            conv("x", "y", "num_output: 2 kernel_size: 3 stride: 2"),
+            [(2, 1, 3, 3), (2,)],
+            [(2, 1, 2, 6)],
+        ),
         (layer("BatchReindex", "x b"), [], [(3, 2), (5,)]),
         (layer("Filter", "x b"), [], [(6, 2), (6, 1)]),
         (layer("LSTMUnit", "x b c", "y z"), [], [(1, 2, 3), (1, 2, 12), (1, 2)]),
@@ -103,6 +108,15 @@ def test_in_place_values_keep_names(files):
 def test_refusals(files, layers, outputs, message):
     with pytest.raises(ModelError, match=message):
         files.run(layers, options={"outputs": outputs}, x=[[1, 2]])
+
+
+def test_a_kernel_that_overhangs_its_map_fixes_the_size_but_not_the_batch(files):
+    text = 'input: "x" input_dim: [1, 1, 2, 2]'
+    model = files.load(text + conv("x", "y", "num_output: 1 kernel_size: 3 stride: 2"))
+    session = ir_convert.Session(model, backend="plain")
+    assert session.run(np.ones((3, 1, 2, 2)))["y"].shape == (3, 1, 1, 1)
+    with pytest.raises(ModelError, match="cannot be 1x1x4x4"):
+        session.run(np.ones((1, 1, 4, 4)))
 
 
 def test_interp_aligns_corners_at_any_size(files):

@@ -4,6 +4,7 @@ import pytest
 import ir_convert
 from ir_convert.backend import RuntimeMissing
 from ir_convert.comparing import TOLERANCE, difference
+from ir_convert.originals import darknet
 from ir_convert.saving import choose_backend
 from random_darknet import disagreement, write_net
 
@@ -17,6 +18,22 @@ def test_every_layer_agrees_with_darknet(seed, tmp_path):
     except RuntimeMissing as missing:
         pytest.skip(str(missing))
     assert gap <= TOLERANCE, layer
+
+
+@pytest.mark.parametrize("section", ["[convolutional]\nactivation=linear", "[maxpool]\npadding=0"])
+def test_a_strided_window_may_overhang_a_small_map(section, tmp_path):
+    (tmp_path / "a.cfg").write_text(
+        f"[net]\nchannels=2\nheight=2\nwidth=6\n{section}\nsize=3\nstride=2\n"
+    )
+    model = ir_convert.load(tmp_path / "a.cfg")
+    ir_convert.save(model, tmp_path / "b.cfg")
+    x = {"data": np.random.default_rng(0).random((1, 2, 2, 6), np.float32)}
+    try:
+        theirs = darknet.run(tmp_path / "a.cfg", tmp_path / "b.weights", x)["layer_0"]
+    except RuntimeMissing as missing:
+        pytest.skip(str(missing))
+    ours = ir_convert.Session(model).run(x)["layer_0"]
+    np.testing.assert_allclose(ours.ravel(), theirs.ravel(), atol=1e-6)
 
 
 @pytest.mark.parametrize("target", ["ir", "onnx", "numpy", "pytorch", "darknet"])

@@ -27,7 +27,7 @@ from ir_convert.frontends.caffe.site import Site, Workshop
 from ir_convert.frontends.caffe.weights import Weights
 from ir_convert.frontends.caffe.wiring import Step, Value, shares_memory
 from ir_convert.graph import Graph
-from ir_convert.passes.resize import resize
+from ir_convert.passes.resize import resize, with_fixed_size
 from ir_convert.shapes import Shape, check_size, describe, is_free, pinned
 
 
@@ -62,6 +62,8 @@ class NetBuilder:
             self.add_step(step)
         outputs = [self.tensors[value] for value in self.plan.outputs]
         graph = with_free_batch(self.shop.builder.build(outputs, self._metadata()))
+        if self.shop.has_fixed_size:
+            graph = with_fixed_size(graph)
         if not self.plan.is_derived:
             return graph
         self._announce(graph)

@@ -37,6 +37,8 @@ class Workshop:
     fresh: dict[Layer, None] = field(default_factory=dict)
     """The layers whose weights came from fillers."""
     fresh_count: int = 0
+    has_fixed_size: bool = False
+    """Whether some layer has been built for the present height and width alone."""
     runs_fillers: bool = False
     """Until the whole net is known to be sound, zeros stand in for the fillers' values."""
 
@@ -112,8 +114,9 @@ class Site:
 
     def refuse_reshaping_in_place(self, tops: Sequence[Tensor]) -> None:
         """Caffe gives a top its shape before the layer runs, which garbles a bottom in place."""
+        in_place = self.layer.in_place_blobs
         for name, top, bottom in zip(self.spec.top, tops, self.bottoms, strict=False):
-            if name in self.layer.in_place_blobs and top.shape != bottom.shape:
+            if name in in_place and top.shape != bottom.shape:
                 self.refuse_in_place()
 
     def check_all_taken(self) -> None:

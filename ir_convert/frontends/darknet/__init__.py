@@ -56,6 +56,8 @@ def read(paths: Sequence[Path], options: ReadOptions) -> Graph:
             "net": sections[0].values,
         },
     }
+    if net.has_fixed_size:
+        metadata["fixed_size"] = True
     if fresh := [i for i in sorted(net.fresh) if last_needed is None or i <= last_needed]:
         metadata["untrained"] = [f"layer_{i}" for i in fresh] if weights else True
     return net.builder.build(_outputs(net, sections[1:]), metadata)

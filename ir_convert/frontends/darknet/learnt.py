@@ -127,12 +127,13 @@ def convolutional(net: Network, section: Section) -> Tensor:
     else:
         parameters = _shared_parameters(net, section, shape)
     net.convolutions[net.index] = parameters
+    own_strides = (1, 1) if antialiasing else strides
     y = convolve(
         net,
         x,
         parameters,
-        strides=(1, 1) if antialiasing else strides,
-        pads=(padding * dilation,) * 4,
+        strides=own_strides,
+        pads=net.window_pads(x, size, own_strides, (padding * dilation,) * 4),
         dilations=(dilation, dilation),
         groups=groups,
     )

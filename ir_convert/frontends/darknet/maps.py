@@ -7,6 +7,7 @@ from ir_convert.frontends.darknet.cfg import Section
 from ir_convert.frontends.darknet.dialect import ALEXEYAB
 from ir_convert.frontends.darknet.learnt import blurred, flat, strides_of
 from ir_convert.frontends.darknet.network import Network, section_type
+from ir_convert.frontends.padding import split_pads
 from ir_convert.ops.spatial import LOWEST
 from ir_convert.shapes import describe
 
@@ -16,14 +17,14 @@ def pool(net: Network, section: Section) -> Tensor:
     x, strides = net.image(), strides_of(section)
     size = section.integer("size", section.integer("stride", 1), least=1)
     padding = section.integer("padding", size - 1, least=0)
-    kernel, pads = (size, size), (padding // 2,) * 2 + (padding - padding // 2,) * 2
-    if section.type == "local_avgpool":
-        return ops.avg_pool(x, kernel=kernel, strides=strides, pads=pads)
-    antialiasing = section.integer("antialiasing", 0)
-    if section.flag("maxpool_depth"):
+    antialiasing = section.integer("antialiasing", 0) if section.type == "maxpool" else 0
+    if section.type == "maxpool" and section.flag("maxpool_depth"):
         y = _depth_maximum(x, section.integer("out_channels", 1, least=1))
     else:
-        y = ops.max_pool(x, kernel=kernel, strides=(1, 1) if antialiasing else strides, pads=pads)
+        own_strides = (1, 1) if antialiasing else strides
+        pads = net.window_pads(x, size, own_strides, split_pads((padding, padding)))
+        op = ops.max_pool if section.type == "maxpool" else ops.avg_pool
+        y = op(x, kernel=(size, size), strides=own_strides, pads=pads)
     return blurred(y, antialiasing, strides) if antialiasing else y
 
 

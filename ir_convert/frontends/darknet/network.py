@@ -14,8 +14,10 @@ from ir_convert.frontends import ReadOptions
 from ir_convert.frontends.darknet.cfg import Section
 from ir_convert.frontends.darknet.dialect import Dialect
 from ir_convert.frontends.darknet.weights import Slot, WeightsFile
+from ir_convert.frontends.padding import overhanging_pads
 from ir_convert.frontends.table import Table
 from ir_convert.graph import Array
+from ir_convert.opdef import Ints
 from ir_convert.shapes import Shape, check_size
 
 Role = Literal["weight", "bias", "gain", "mean", "variance"]
@@ -48,6 +50,8 @@ class Network:
     """Flat tensors that darknet would not take as 1x1 maps, and why."""
     position: int = 0
     """How many of the file's numbers the layers so far call for."""
+    has_fixed_size: bool = False
+    """Whether some layer has been built for the present height and width alone."""
     data: Tensor = field(init=False)
 
     @property
@@ -65,6 +69,12 @@ class Network:
         if x in self.not_maps:
             raise ModelError(f"it needs a map, but {self.not_maps[x]}")
         return x if x.rank == 4 else x.reshape(*x.shape, 1, 1)
+
+    def window_pads(self, x: Tensor, size: int, strides: Ints, pads: Ints) -> Ints:
+        """`pads`, with whatever darknet adds by counting a window that overhangs a small map."""
+        reached = overhanging_pads(x.shape[2:], (size, size), strides, pads)
+        self.has_fixed_size |= reached != pads
+        return reached
 
     def earlier_index(self, section: Section, key: str, number: int) -> int:
         index = self.index + number if number < 0 else number

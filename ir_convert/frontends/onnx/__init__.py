@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -17,7 +16,7 @@ from ir_convert.frontends.onnx.walk import Walk
 from ir_convert.graph import Graph, Node
 from ir_convert.passes.cancel_transposes import cancel_transposes
 from ir_convert.passes.fuse_idioms import fuse_idioms
-from ir_convert.passes.resize import with_inputs
+from ir_convert.passes.resize import with_fixed_size, with_inputs
 from ir_convert.shapes import Free, NeedsFixedSize, Shape, is_free, pinned
 
 
@@ -63,16 +62,12 @@ def _freest(build: Callable[..., Graph], shapes: Mapping[str, Shape]) -> Graph:
         except NeedsFixedSize as fault:
             graph = build({name: pinned(shape) for name, shape in shapes.items()})
             warn(f"{fault}, so the batch size is fixed: choose it with --input-shape")
-            return _fixed(graph)
+            return with_fixed_size(graph)
     if batched := _with_free_batch(shapes):
         with suppress(ModelError):
             if freed := _checked_per_sample(build(batched, assumes_batch=True)):
                 return freed
-    return _fixed(build(shapes))
-
-
-def _fixed(graph: Graph) -> Graph:
-    return replace(graph, metadata={**graph.metadata, "fixed_size": True})
+    return with_fixed_size(build(shapes))
 
 
 def _input_shapes(file: ModelFile, names: Sequence[str], options: ReadOptions) -> dict[str, Shape]:

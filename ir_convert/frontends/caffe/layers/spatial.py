@@ -9,9 +9,11 @@ from ir_convert.errors import require
 from ir_convert.frontends.caffe.site import Site
 from ir_convert.frontends.caffe.table import MANY, layer_type
 from ir_convert.frontends.caffe.windows import Window, rounding, window
+from ir_convert.frontends.padding import overhanging_pads
 from ir_convert.ops.layout import image_shape
 from ir_convert.schema import caffe
 from ir_convert.shapes import axis_index, describe
+from ir_convert.windows import dilated
 
 
 def _channel_axis(site: Site) -> tuple[int, Window]:
@@ -34,6 +36,7 @@ def _window_attrs(taps: Window) -> dict[str, Any]:
 
 def _convolve(site: Site, groups: int, transposed: bool = False) -> list[Tensor]:
     settings, (axis, taps) = site.spec.convolution_param, _channel_axis(site)
+    require(all(x.rank == site.x.rank for x in site.bottoms), "its bottoms differ in their axes")
     channels, outputs = site.x.shape[axis], settings.num_output
     require(outputs, "it needs num_output")
     require(
@@ -49,8 +52,13 @@ def _convolve(site: Site, groups: int, transposed: bool = False) -> list[Tensor]
     def apply(x: Tensor) -> Tensor:
         if not taps.kernel and groups == 1 and not transposed:
             return ops.dense(x, weight, bias)
-        op = ops.conv_transpose if transposed else ops.conv
-        return op(x, weight, bias, groups=groups, **_window_attrs(taps))
+        attrs = _window_attrs(taps)
+        if transposed:
+            return ops.conv_transpose(x, weight, bias, groups=groups, **attrs)
+        extents = dilated(taps.kernel, taps.dilations)
+        pads = overhanging_pads(x.shape[2:], extents, taps.strides, attrs["pads"])
+        site.shop.has_fixed_size |= pads != attrs["pads"]
+        return ops.conv(x, weight, bias, groups=groups, **attrs | {"pads": pads})
 
     return [_over_maps(x, axis, apply) for x in site.bottoms]
 
