@@ -84,7 +84,7 @@ class RandomNet:
         return np.asarray(centre + self.numbers.uniform(-spread, spread, shape))
 
     def window(self, sizes: Shape) -> tuple[dict[str, Any], Shape, list[Shape]]:
-        """Settings, the kernel, and each axis's (extent, stride, pad)."""
+        """Settings, the kernel, and each axis's (size, extent, stride, pad)."""
         dilation = self.choice([1, 1, 2])
         kernel = [self.int(1, min(4, (size - 1) // dilation + 1)) for size in sizes]
         strides, pads = [self.int(1, 2) for _ in sizes], [self.int(0, k // 2) for k in kernel]

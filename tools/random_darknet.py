@@ -7,8 +7,10 @@ is broken in darknet's CPU code itself, as docs/darknet.md lists.
 """
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from random import Random
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +21,9 @@ from ir_convert.frontends.darknet.cfg import format_section
 from ir_convert.frontends.darknet.dialect import ALEXEYAB, DIALECTS
 
 Shape = tuple[int, int, int]
-Layer = tuple[str, dict[str, object]]
+Layer = tuple[str, dict[str, Any]]
+Drawn = tuple[str, dict[str, Any], Shape]
+"""A section's type and keys, and its result's channels, height and width."""
 
 _COMMON = sorted(ACTIVATIONS.keys() - ALEXEYAB.own_activations)
 _CONV_ONLY = ["gelu", "hard_mish", "mish", "normalize_channels_softmax_maxval", "swish"]
@@ -42,17 +46,19 @@ class Chain:
             self.add(self.random.choice(kinds))
         self.random.choice([self.classifier, self.detector, lambda: None])()
 
-    def add(self, draw) -> None:
+    def add(self, draw: Callable[[int, int, int], Drawn | None]) -> None:
         """Keep the drawn layer if it has a sensible size."""
         drawn = draw(*(self.shapes[-1] if self.shapes else self.input))
-        if drawn and min(drawn[2]) > 0 and np.prod(drawn[2]) < 20_000:
-            self.layers.append(drawn[:2])
-            self.shapes.append(drawn[2])
+        if drawn:
+            kind, keys, shape = drawn
+            if min(shape) > 0 and np.prod(shape) < 20_000:
+                self.layers.append((kind, keys))
+                self.shapes.append(shape)
 
     def activation(self) -> str:
         return self.random.choice(_COMMON)
 
-    def convolutional(self, c: int, h: int, w: int):
+    def convolutional(self, c: int, h: int, w: int) -> Drawn:
         random = self.random
         groups = random.choice([g for g in (1, 1, 1, 2, 3, c) if c % g == 0])
         size, filters = random.randint(1, min(5, h, w)), groups * random.randint(1, 4)
@@ -75,7 +81,7 @@ class Chain:
         )
         return "convolutional", keys, shape
 
-    def maxpool(self, c: int, h: int, w: int):
+    def maxpool(self, c: int, h: int, w: int) -> Drawn:
         size, stride = self.random.randint(1, min(5, h, w)), self.random.randint(1, 3)
         keys = {"size": size, "stride": stride}
         if self.random.random() < 0.4:
@@ -84,7 +90,7 @@ class Chain:
         kind = self.random.choice(["maxpool", "local_avgpool" if self.is_alexeyab else "max"])
         return kind, keys, (c, (h + slack) // stride + 1, (w + slack) // stride + 1)
 
-    def route(self, c: int, h: int, w: int):
+    def route(self, c: int, h: int, w: int) -> Drawn:
         first = self.random.randrange(len(self.shapes))
         alike = [i for i, shape in enumerate(self.shapes) if shape[1:] == self.shapes[first][1:]]
         picked = [first, *self.random.choices(alike, k=self.random.randint(0, 2))]
@@ -96,7 +102,7 @@ class Chain:
             channels //= 2
         return "route", keys, (channels, *self.shapes[first][1:])
 
-    def shortcut(self, c: int, h: int, w: int):
+    def shortcut(self, c: int, h: int, w: int) -> Drawn:
         def fits(other: Shape) -> bool:
             if self.is_alexeyab:
                 return other[1:] == (h, w) and other[0] >= c
@@ -112,18 +118,18 @@ class Chain:
             keys |= weighted if self.is_alexeyab else {"alpha": 0.5, "beta": -1.25}
         return "shortcut", keys, (c, h, w)
 
-    def product(self, c: int, h: int, w: int):
+    def product(self, c: int, h: int, w: int) -> Drawn:
         source = self.random.choice(
             [i for i, shape in enumerate(self.shapes) if shape == (c, h, w)]
         )
         return "sam", {"from": source}, (c, h, w)
 
-    def upsample(self, c: int, h: int, w: int):
+    def upsample(self, c: int, h: int, w: int) -> Drawn:
         stride = self.random.choice([2, 3, -2] if h % 2 == w % 2 == 0 else [2, 3])
         shape = (c, h * stride, w * stride) if stride > 0 else (c, h // 2, w // 2)
         return "upsample", {"stride": stride, "scale": self.random.choice([1, 0.5])}, shape
 
-    def reorg(self, c: int, h: int, w: int):
+    def reorg(self, c: int, h: int, w: int) -> Drawn | None:
         if c % 4:
             keys = {"flatten": 1, "reverse": self.random.randint(0, 1)}
             return None if self.is_alexeyab else ("reorg", keys, (c, h, w))
@@ -131,18 +137,18 @@ class Chain:
             return "reorg", {"stride": 2, "reverse": 1}, (c // 4, h * 2, w * 2)
         return "reorg", {"stride": 2}, (c * 4, h // 2, w // 2)
 
-    def crop(self, c: int, h: int, w: int):
+    def crop(self, c: int, h: int, w: int) -> Drawn:
         rows, columns = self.random.randint(h // 2 + 1, h), self.random.randint(w // 2 + 1, w)
         keys = {"crop_height": rows, "crop_width": columns, "noadjust": self.random.randint(0, 1)}
         return "crop", keys, (c, rows, columns)
 
-    def pointwise(self, c: int, h: int, w: int):
+    def pointwise(self, c: int, h: int, w: int) -> Drawn:
         choices = [("activation", {"activation": self.activation()}), ("dropout", {})]
         if c > 2:
             choices.append(("normalization", {"size": self.random.randint(1, 5), "alpha": 0.001}))
         return *self.random.choice(choices), (c, h, w)
 
-    def local(self, c: int, h: int, w: int):
+    def local(self, c: int, h: int, w: int) -> Drawn | None:
         # darknet reserves a quarter of the scratch memory that [local] uses, so an earlier
         # convolution has to have asked for enough.
         reserved = self.layers[0][1]["size"] ** 2 * np.prod(self.shapes[0][1:])

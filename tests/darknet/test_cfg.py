@@ -224,6 +224,11 @@ def test_summing_blocks_that_do_not_tile_the_map_is_refused(tmp_path):
         ir_convert.load(*write(tmp_path, CFG + "[upsample]\nstride=-4"))
 
 
+def test_thousands_of_leading_zeros(tmp_path):
+    with pytest.raises(ModelError, match="is not a number"):
+        ir_convert.load(*write(tmp_path, CFG.replace("stride=2", f"stride={'0' * 5000}2")))
+
+
 def test_a_tree_whose_name_is_too_long_for_a_file(tmp_path):
     with pytest.raises(ModelError, match="tree=aaa"):
         ir_convert.load(*write(tmp_path, CFG + "[softmax]\ntree=" + "a" * 5000))

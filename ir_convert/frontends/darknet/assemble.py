@@ -11,7 +11,8 @@ from ir_convert.frontends.darknet.network import SECTIONS, Network
 from ir_convert.graph import Origin
 from ir_convert.shapes import Free, Shape, describe
 
-__all__ = ["assemble", "heads", "joins", "learnt", "maps", "recurrent"]  # these fill SECTIONS
+# Importing these modules fills SECTIONS.
+__all__ = ["SECTIONS", "assemble", "heads", "joins", "learnt", "maps", "recurrent"]
 
 
 def assemble(

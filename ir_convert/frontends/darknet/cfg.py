@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from ir_convert.errors import ModelError, require, suggestion
-from ir_convert.files import printable
+from ir_convert.files import printable, split_lines
 from ir_convert.graph import Origin
 
 ALIASES = {
@@ -21,7 +21,7 @@ ALIASES = {
     "soft": "softmax",
 }
 
-_INTEGER = re.compile(r"[-+]?0*[0-9]{1,10}(?![0-9])")
+_INTEGER = re.compile(r"[-+]?0{0,20}[0-9]{1,10}(?![0-9])")
 _REAL = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _COMMENT = re.compile(r"[#;]|//")
 
@@ -128,7 +128,7 @@ class Section:
 def parse(text: str, file: str) -> list[Section]:
     """The sections of a cfg, starting with [net]."""
     sections: list[Section] = []
-    for number, raw in enumerate(re.split(r"\r*\n|\r", text), 1):
+    for number, raw in enumerate(split_lines(text), 1):
         line = printable(raw.replace(" ", "").replace("\t", "").rstrip("\x1a"))
         if not line.strip() or line.lstrip()[0] in "#;":
             continue
