@@ -12,6 +12,7 @@ import click
 
 from ir_convert.cli import commands
 from ir_convert.errors import ModelError, ModelWarning
+from ir_convert.signals import exiting_cleanly
 
 
 class _Commands(click.Group):
@@ -29,7 +30,7 @@ class _Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), exiting_cleanly():
             warnings.simplefilter("default", ModelWarning)
             warnings.showwarning = _show_warning
             try:

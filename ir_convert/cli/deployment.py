@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ir_convert.cli.options import FILE, ModelSource, stacked
+from ir_convert.cli.options import FILE, ModelSource, noted_inputs, stacked
 
 if TYPE_CHECKING:
     from ir_convert.graph import Graph
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _SHARE = click.FloatRange(0, 1)
 
 
-def _mean(_: click.Context, __: click.Parameter, text: str | None) -> Any:
+def _mean(context: click.Context, _: click.Parameter, text: str | None) -> Any:
     if text is None:
         return None
     try:
@@ -24,6 +24,7 @@ def _mean(_: click.Context, __: click.Parameter, text: str | None) -> Any:
             raise click.BadParameter(
                 f"{text!r} is not like 104,117,123, nor a .binaryproto or .npy file"
             ) from None
+        noted_inputs(context).append(text)
         return text
 
 

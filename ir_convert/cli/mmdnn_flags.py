@@ -6,6 +6,8 @@ from typing import Any, ClassVar
 
 import click
 
+from ir_convert.cli.options import noted_inputs
+
 _SOURCE_FLAGS = {
     "shapes": ("--inputShape",),
     "inputs": ("--inNodeName", "-inode"),
@@ -37,7 +39,9 @@ class _TakesMmdnnFlags(click.Command):
     def _extract(self, args: list[str]) -> tuple[dict[str, list[str]], list[str]]:
         """MMdnn's flags by role, and the other arguments."""
         roles = {flag: role for role, spellings in self.flags.items() for flag in spellings}
-        valued = {x for p in self.params if not getattr(p, "is_flag", True) for x in p.opts}
+        options = (param for param in self.params if isinstance(param, click.Option))
+        # The value of one of our own options may look like a flag of MMdnn's.
+        valued = {flag for option in options if not option.is_flag for flag in option.opts}
         found: dict[str, list[str]] = {}
         rest, waiting = list[str](), args[::-1]
         while waiting and waiting[-1] != "--":
@@ -133,7 +137,7 @@ class Mmtocode(_TakesMmdnnFlags):
         weights, target = path.with_suffix(backend.suffixes[-1]), Path(copy[0])
         if target.resolve() == path.resolve():
             raise click.UsageError("the source and its weights need different paths")
-        refuse_overwriting(target, source_files(ctx.params["files"]))
+        refuse_overwriting(target, [*source_files(ctx.params["files"]), *noted_inputs(ctx)])
         result = super().invoke(ctx)
         if target.resolve() != weights.resolve():
             with staged(target) as stand_in:

@@ -9,10 +9,14 @@ import click
 if TYPE_CHECKING:
     from ir_convert.frontends import LayerFunction
     from ir_convert.graph import Graph
-    from ir_convert.session import Session
 
 F = TypeVar("F", bound=Callable[..., Any])
 FILE = click.Path(dir_okay=False)
+DIALECT = click.Choice(["pjreddie", "alexeyab"], case_sensitive=False)
+
+dialect_option = click.option(
+    "--dialect", type=DIALECT, help="darknet's fork, if not the one worked out."
+)
 
 
 class ModelSource:
@@ -35,6 +39,12 @@ class ModelSource:
 def stacked(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     """One decorator made of several options, which keep their order in the help."""
     return lambda command: functools.reduce(lambda f, wrap: wrap(f), reversed(decorators), command)
+
+
+def noted_inputs(context: click.Context) -> list[str]:
+    """The files that options name, and that no output may replace. An option adds its own."""
+    files: list[str] = context.meta.setdefault(f"{__name__}.inputs", [])
+    return files
 
 
 def _shapes(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, list[int]]:
@@ -65,6 +75,7 @@ def _layer_functions(
         import runpy
 
         file, _colon, name = place.rpartition(":")
+        noted_inputs(context).append(file)
         try:
             functions[layer_type] = runpy.run_path(file)[name]
         except Exception as fault:  # the user's own script can raise anything
@@ -84,11 +95,7 @@ _LOAD_OPTIONS = stacked(
         callback=_shapes,
         help="Change an input's size.",
     ),
-    click.option(
-        "--dialect",
-        type=click.Choice(["pjreddie", "alexeyab"], case_sensitive=False),
-        help="darknet's fork, if not the one worked out.",
-    ),
+    dialect_option,
     click.option(
         "--reading",
         "readings",
@@ -120,9 +127,12 @@ def model_source(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def gather(files: tuple[str, ...], **options: Any) -> None:
+        from ir_convert.files import protecting_inputs
+
         names = "outputs", "input_shapes", "dialect", "readings", "ignore_fields", "layers"
         arguments = {name: value for name in names if (value := options.pop(name))}
-        command(source=ModelSource(files, arguments), **options)
+        with protecting_inputs(noted_inputs(click.get_current_context())):
+            command(source=ModelSource(files, arguments), **options)
 
     return click.argument("files", nargs=-1, type=FILE)(_LOAD_OPTIONS(gather))
 
@@ -131,9 +141,3 @@ engine_options = stacked(
     click.option("--threads", type=click.IntRange(min=1), help="CPU threads.  [default: all]"),
     click.option("--device", help="Run through PyTorch on this device, such as cuda."),
 )
-
-
-def open_session(model: "Graph", threads: int | None, device: str | None) -> "Session":
-    from ir_convert.session import Session
-
-    return Session(model, threads, backend="torch" if device else "numpy", device=device)

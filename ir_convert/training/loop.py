@@ -1,18 +1,17 @@
 """Feed a trainer until its schedule ends, saving and reporting on the way."""
 
-import signal
 import sys
-import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
 from itertools import islice
 
 from tqdm import tqdm
 
 from ir_convert.errors import ModelError, warn
 from ir_convert.graph import Graph
+from ir_convert.signals import Stop
 from ir_convert.training.data.background import ahead
 from ir_convert.training.data.batches import Batches
 from ir_convert.training.data.dataset import Dataset
@@ -27,39 +26,6 @@ _SECONDS_BETWEEN_SAVES = 600
 _SHARE_FOR_SAVING = 0.01
 _SECONDS_BETWEEN_LINES = 30
 _SECONDS_TO_END_A_BATCH = 3
-
-
-@dataclass
-class Stop:
-    """A request to stop, which the loop honours once the weights are in a state to be saved."""
-
-    signal: int = 0
-    time: float = 0.0
-
-    @property
-    def is_overdue(self) -> bool:
-        """Whether it has waited too long for the batch to end."""
-        return bool(self.signal) and time.monotonic() > self.time + _SECONDS_TO_END_A_BATCH
-
-
-@contextmanager
-def deferred_signals() -> Iterator[Stop]:
-    """Note the first Ctrl-C or SIGTERM. Another Ctrl-C, a second or more later, interrupts."""
-    stop = Stop()
-
-    def note(number: int, _: object) -> None:
-        if not stop.signal:
-            stop.signal, stop.time = number, time.monotonic()
-        elif number == signal.SIGINT and time.monotonic() > stop.time + 1:  # torchrun repeats one
-            raise KeyboardInterrupt
-
-    may_listen = threading.current_thread() is threading.main_thread()
-    before = {n: signal.signal(n, note) for n in (signal.SIGINT, signal.SIGTERM) if may_listen}
-    try:
-        yield stop
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
 
 
 class _SavingTimes:
@@ -95,7 +61,8 @@ class Run:
         recipe: ClassifierRecipe | DetectorRecipe,
         results: Results,
     ) -> None:
-        self._trainer, self._source, self._results = trainer, source, results
+        self._trainer, self._results = trainer, results
+        self._net = source.metadata["darknet"]["net"]
         self._names, self._fingerprint = dataset.names, dataset.fingerprint()
         self._batches = Batches(dataset, recipe, trainer.settings)
         self._steps: int = trainer.extra["steps"] if trainer.extra else 0
@@ -110,10 +77,14 @@ class Run:
             self._log = Log(results.log, self._saved_batch)
 
     @property
+    def batches_done(self) -> int:
+        return self._trainer.iteration
+
+    @property
     def model(self) -> Graph:
         """The weights so far, under the [net] of the cfg as it is now."""
-        model, net = self._trainer.model, self._source.metadata["darknet"]["net"]
-        darknet = {**model.metadata["darknet"], "net": net}
+        model = self._trainer.model
+        darknet = {**model.metadata["darknet"], "net": self._net}
         return replace(model, metadata={**model.metadata, "darknet": darknet})
 
     def train(self, stop: Stop, *, workers: int, save_every: int | None = None) -> bool:
@@ -145,7 +116,7 @@ class Run:
                 self._steps = (self._steps + 1) % len(trainer.share)
                 if self._steps:
                     # Only whole batches can be resumed by several ranks, so they are preferred.
-                    if stop.is_overdue and trainer.group.size == 1:
+                    if stop.has_waited(_SECONDS_TO_END_A_BATCH) and trainer.group.size == 1:
                         return
                     continue
                 started_at, updated_at = updated_at, time.monotonic()

@@ -1,6 +1,8 @@
 import errno
+import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -59,6 +61,30 @@ def test_no_command_overwrites_its_input(irconv, stored, tmp_path, source):
     result = irconv("to-ir", tmp_path / source, "-o", tmp_path / "m", "--output-tensor", "conv")
     assert (result.exit_code, stored.read_bytes()) == (1, before)
     assert "is an input" in result.stderr
+
+
+def test_the_files_that_options_name_are_inputs_too(irconv, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("a.cfg").write_text("[net]\nchannels=1\nheight=2\nwidth=2\n[twice]\n")
+    Path("mine.py").write_text("def twice(builder, layer): return layer.inputs[0] * 2")
+    np.save("mean.npy", [9])
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    model = "a.cfg", "--layer", "twice=mine.py:twice", "--mean", "mean.npy"
+    for command in (
+        ["to-code", "--to", "numpy", "-o", "mine.py"],
+        ["to-code", "--to", "numpy", "-o", "new.py", "--dstWeightPath", "mean.npy"],
+        ["convert", "-o", "mean.pb"],
+    ):
+        assert "is an input" in irconv(*command, *model).stderr
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_a_terminated_command_leaves_nothing_behind(irconv, stored, tmp_path, monkeypatch):
+    monkeypatch.setattr("os.fsync", lambda _: signal.raise_signal(signal.SIGTERM))
+    before = set(tmp_path.iterdir())
+    result = irconv("to-ir", stored, "-o", tmp_path / "new")
+    assert (result.exit_code, set(tmp_path.iterdir())) == (128 + signal.SIGTERM, before)
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
 
 
 def test_an_untrained_model_says_so(irconv, tmp_path):

@@ -71,7 +71,8 @@ def test_ctrl_c_saves_and_the_resumed_run_ends_the_same(irconv, shapes, cfg, mon
     file = cfg(AUGMENTED, "random=1")
     irconv("train", shapes, file, "-o", "alone", "--seed", 3, "--workers", 3, "--cache", 0)
     before_step(monkeypatch, 5, lambda _: signal.raise_signal(signal.SIGINT))
-    assert "after batch 3" in irconv("train", shapes, file, "--seed", 3, status=130).stderr
+    stopped = irconv("train", shapes, file, "--seed", 3, "--workers", 0, status=130)
+    assert "after batch 3" in stopped.stderr
     assert not Path("set/backup/net_final.weights").exists()
     irconv("train", shapes, file, "--resume")
     assert weights("set/backup") == weights("alone")
@@ -186,6 +187,11 @@ def test_earlier_results_and_inputs_are_not_replaced(irconv, colours, cfg):
     assert weights("backup") == before
     irconv("train", colours, cfg(), "--seed", 1, "--overwrite")
     assert weights("backup") != before
+
+
+def test_a_folder_in_the_way_is_not_called_an_input(irconv, colours, cfg):
+    Path("backup/net_log.csv").mkdir(parents=True)
+    assert "net_log.csv is a folder" in irconv("train", colours, cfg(), status=1).stderr
 
 
 def test_a_bad_validation_image_stops_the_run_before_it_writes(irconv, shapes, cfg):

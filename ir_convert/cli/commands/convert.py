@@ -5,7 +5,7 @@ import click
 from ir_convert.cli.deployment import deployed_model
 from ir_convert.cli.exporting import export
 from ir_convert.cli.mmdnn_flags import Mmconvert
-from ir_convert.cli.options import FILE, ModelSource, model_source
+from ir_convert.cli.options import DIALECT, FILE, ModelSource, model_source
 
 if TYPE_CHECKING:
     from ir_convert.graph import Graph
@@ -32,11 +32,7 @@ if TYPE_CHECKING:
     default=None,
     help="Caffe: allow layers that only its forks have.  [default: those that the source had]",
 )
-@click.option(
-    "--target-dialect",
-    type=click.Choice(["pjreddie", "alexeyab"], case_sensitive=False),
-    help="darknet: the fork to write for.",
-)
+@click.option("--target-dialect", type=DIALECT, help="darknet: the fork to write for.")
 @model_source
 @deployed_model
 def command(

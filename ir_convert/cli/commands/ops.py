@@ -28,8 +28,10 @@ def command(source: ModelSource, backends: tuple[str, ...], as_json: bool) -> No
         for word, meaning in LEGEND.items():
             if any(word in row.values() for row in support.values()):
                 click.echo(f"{word}: {meaning}")
-        for index, (name, refusal) in enumerate(refusals.items()):
+        if refusals:
+            click.echo()
+        for name, refusal in refusals.items():
             lines = (refusal or "nothing stops this model").split("\n")
-            click.echo("\n" * (not index) + f"{name}: " + "\n  ".join(map(shown, lines)))
+            click.echo(f"{name}: " + "\n  ".join(map(shown, lines)))
     if backends and any(refusals.values()):
         raise click.exceptions.Exit(1)

@@ -1,6 +1,6 @@
 import click
 
-from ir_convert.cli.options import FILE, ModelSource, engine_options, model_source, open_session
+from ir_convert.cli.options import FILE, ModelSource, engine_options, model_source
 
 
 @click.command("run")
@@ -15,9 +15,10 @@ def command(
     from ir_convert.arrays import read_arrays, write_arrays
     from ir_convert.files import staged
     from ir_convert.loading import source_files
+    from ir_convert.session import Session
     from ir_convert.shapes import describe
 
-    session = open_session(source.load(), threads, device)
+    session = Session(source.load(), threads, backend="torch" if device else "numpy", device=device)
     results = session.run(read_arrays(arrays) if arrays else {})
     with staged(output, [*source_files(source.files), *filter(None, [arrays])]) as path:
         write_arrays(path, results)

@@ -2,7 +2,7 @@ from typing import Any
 
 import click
 
-from ir_convert.cli.options import FILE, engine_options
+from ir_convert.cli.options import FILE, dialect_option, engine_options
 
 _COUNT = click.IntRange(min=1)
 
@@ -25,11 +25,7 @@ _COUNT = click.IntRange(min=1)
 @click.option("--subdivisions", type=_COUNT, help="In place of the cfg's.")
 @click.option("--learning-rate", type=click.FloatRange(min=0), help="In place of the cfg's.")
 @click.option("--seed", type=click.IntRange(min=0), help="Of every random choice.  [default: 0]")
-@click.option(
-    "--dialect",
-    type=click.Choice(["pjreddie", "alexeyab"], case_sensitive=False),
-    help="darknet's fork, if not the one worked out.",
-)
+@dialect_option
 @click.option(
     "--save-every",
     type=_COUNT,

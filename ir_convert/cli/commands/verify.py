@@ -49,7 +49,9 @@ def command(
 
     if image and arrays:
         raise click.UsageError("give --image or --input, not both")
-    inputs = inputs_from_image(model, image) if image else read_arrays(arrays) if arrays else None
+    inputs = read_arrays(arrays) if arrays else None
+    if image:
+        inputs = inputs_from_image(model, image)
     result = verify(model, against, inputs, files=source.files, seed=seed, tolerance=tolerance)
     click.echo(json.dumps(result.as_json()) if as_json else result)
     if not result.agrees:
