@@ -1,16 +1,16 @@
 """What a model is made of: layers, shapes, parameters and arithmetic, and what looks wrong."""
 
 from dataclasses import asdict, dataclass
-from math import prod
 from typing import Any
 
 import numpy as np
 
 from ir_convert.diagnostics.layers import Layer, layers_of
-from ir_convert.graph import Graph, Node
+from ir_convert.graph import Graph
 from ir_convert.passes.cut import prune
 from ir_convert.shapes import Shape, describe, is_free, pinned
 from ir_convert.text import rounded, shown, table
+from ir_convert.work import multiply_adds
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,8 @@ class Inspection:
         for layer in self.layers:
             # As in a cfg, reading the row above goes without saying.
             reads = () if layer.inputs == previous else [makers.get(x, x) for x in layer.inputs]
-            notes = ["dead"] * layer.dead + ["NOT FINITE"] * bool(layer.not_finite)
+            flags = {"dead": layer.dead, "NOT FINITE": layer.not_finite}
+            notes = [note for note, holds in flags.items() if holds]
             shapes = ", ".join(describe(x.shape) for x in layer.outputs)
             counts = [f"{n:,}" if n else "" for n in (layer.parameters, layer.flops)]
             rows.append(
@@ -125,7 +126,7 @@ def inspect(model: Graph) -> Inspection:
             inputs=layer.inputs,
             outputs=tuple(map(tensor, layer.outputs)),
             parameters=sum(learnt[name].size for name in layer.parameters if name in learnt),
-            flops=2 * sum(map(_multiply_adds, layer.nodes)) // samples,
+            flops=2 * sum(map(multiply_adds, layer.nodes)) // samples,
             dead=live.isdisjoint(layer.nodes),
             not_finite={name: int(spoilt[name]) for name in layer.parameters if spoilt.get(name)},
         )
@@ -144,23 +145,6 @@ def inspect(model: Graph) -> Inspection:
         flops=sum(layer.flops for layer in layers if not layer.dead),
         layers=layers,
     )
-
-
-def _multiply_adds(node: Node) -> int:
-    x, weight, *_ = (pinned(shape or ()) for shape in (*node.input_shapes, None))
-    results = prod(pinned(node.shape))
-    match node.op:
-        case "Conv":
-            return results * prod(weight[1:])
-        case "ConvTranspose":
-            return prod(x) * prod(weight[1:])
-        case "Dense" | "MatMul":
-            return results * x[-1]
-        case "LocalConv":
-            return results * weight[-1]
-        case "Lstm" | "Rnn":
-            return prod(x) * int(node.shape[-1])
-    return 0
 
 
 def _mapping(value: object) -> dict[str, Any]:

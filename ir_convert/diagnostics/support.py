@@ -1,10 +1,8 @@
 """Which ops each backend can write. It is found out by trying, so it cannot go out of date."""
 
-import tempfile
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from itertools import chain, groupby, product
+from itertools import count, groupby, product
 from operator import attrgetter
 from pathlib import Path
 from typing import Literal
@@ -12,8 +10,9 @@ from typing import Literal
 import numpy as np
 
 from ir_convert.backend import Backend, backend_names, find_backend
+from ir_convert.diagnostics.scratch import scratch_folder
 from ir_convert.draft import Draft
-from ir_convert.errors import ModelError, ModelWarning
+from ir_convert.errors import ModelError
 from ir_convert.graph import Graph
 from ir_convert.testing import CASES, Case
 
@@ -34,16 +33,28 @@ def op_support(
     """For each op and each backend, how the op's test cases get written. `LEGEND` explains."""
     targets, wanted = _backends(backends), None if ops is None else set(ops)
     support = {}
-    for op, cases in groupby(sorted(CASES, key=attrgetter("op")), attrgetter("op")):
-        if wanted is None or op in wanted:
-            examples = list(cases)
-            support[op] = {name: _support(backend, examples) for name, backend in targets.items()}
+    # One folder serves for all the trials: making and removing one costs more than a trial does.
+    with scratch_folder() as folder:
+        stems = (folder / f"case{number}" for number in count())
+        for op, group in groupby(sorted(CASES, key=attrgetter("op")), attrgetter("op")):
+            if wanted is None or op in wanted:
+                cases = list(group)
+                examples = [case.build()[0] for case in cases]
+                plainer = [graph for case in cases for graph in _plainer_forms(case)]
+                support[op] = {
+                    name: _support(backend, examples, plainer, stems)
+                    for name, backend in targets.items()
+                }
     return support
 
 
 def obstacles(model: Graph, backends: Iterable[str] | None = None) -> dict[str, str | None]:
     """For each backend, the reason why it refuses this model, or None if it writes it."""
-    return {name: _refusal(backend, model) for name, backend in _backends(backends).items()}
+    refusals = {}
+    for name, backend in _backends(backends).items():
+        with scratch_folder() as folder:
+            refusals[name] = _refusal(backend, model, folder / "model")
+    return refusals
 
 
 def as_markdown(support: Mapping[str, Mapping[str, Support]]) -> str:
@@ -59,11 +70,15 @@ def _backends(names: Iterable[str] | None) -> dict[str, Backend]:
     return {name: find_backend(name) for name in names or backend_names()}
 
 
-def _support(backend: Backend, cases: list[Case]) -> Support:
-    examples = [case.build()[0] for case in cases]
-    if any(_refusal(backend, graph) for graph in examples):
-        forms = chain(examples, *map(_plainer_forms, cases))
-        return "no" if all(_refusal(backend, graph) for graph in forms) else "some forms"
+def _support(
+    backend: Backend, examples: list[Graph], plainer: list[Graph], stems: Iterator[Path]
+) -> Support:
+    def is_written(graph: Graph) -> bool:
+        return _refusal(backend, graph, next(stems)) is None
+
+    written = list(map(is_written, examples))
+    if not all(written):
+        return "some forms" if any(written) or any(map(is_written, plainer)) else "no"
     if backend.table is None:
         return "yes"
     is_native = any(backend.table.supports(graph.nodes[-1]) for graph in examples)
@@ -83,11 +98,9 @@ def _plainer_forms(case: Case) -> Iterator[Graph]:
             yield draft.build({"y": draft.apply(case.op, operands, attrs)})
 
 
-def _refusal(backend: Backend, graph: Graph) -> str | None:
-    with tempfile.TemporaryDirectory(prefix="irconv-") as folder, warnings.catch_warnings():
-        warnings.simplefilter("ignore", ModelWarning)
-        try:
-            backend.write(graph, Path(folder, f"model{backend.suffixes[0]}"))
-        except ModelError as fault:
-            return str(fault)
+def _refusal(backend: Backend, graph: Graph, stem: Path) -> str | None:
+    try:
+        backend.write(graph, stem.with_suffix(backend.suffixes[0]))
+    except ModelError as fault:
+        return str(fault)
     return None

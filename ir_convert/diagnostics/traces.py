@@ -1,8 +1,7 @@
 """Run an export so that what happens between its layers shows."""
 
 import ast
-import tempfile
-from collections.abc import Container, Hashable, Sequence
+from collections.abc import Container, Hashable, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +14,7 @@ from ir_convert.comparing.exports import open_export
 from ir_convert.comparing.probes import guarded
 from ir_convert.diagnostics.layers import layers_of
 from ir_convert.diagnostics.recording import recorded
+from ir_convert.diagnostics.scratch import scratch_folder
 from ir_convert.errors import ModelError, require
 from ir_convert.files import mapped, read_text
 from ir_convert.graph import Array, Graph
@@ -43,21 +43,21 @@ class Trace:
     notes: list[str] = field(default_factory=list)
 
 
-def trace_export(path: Path, inputs: Arrays, sizes: Container[int]) -> Trace:
-    """Run the export whose main file is `path`. Tensors of other `sizes` may be left out."""
+def trace_export(path: Path, inputs: Arrays, expected: Arrays) -> Trace:
+    """Run the export whose main file is `path`. Tensors unlike any `expected` may be left out."""
     mapped(path)  # names what is missing, or only looks like a model
     suffix = path.suffix.lower()
     if suffix == ".onnx":
-        return _trace_onnx(path, inputs)
+        return _trace_onnx(path, inputs, expected.keys())
     if suffix == ".py":
-        return _trace_source(path, inputs, sizes)
+        return _trace_source(path, inputs, {array.size for array in expected.values()})
     known = ", ".join([".onnx", ".py", *_READ_BACK])
     require(suffix in _READ_BACK, f"{path}: name an export by its main file ({known})")
     return _trace_read_back(path, inputs, _READ_BACK[suffix])
 
 
-def _trace_onnx(path: Path, inputs: Arrays) -> Trace:
-    """Run a copy in which every tensor is an output."""
+def _trace_onnx(path: Path, inputs: Arrays, our_names: Set[str]) -> Trace:
+    """Run a copy in which every tensor that may be one of ours is an output."""
     import onnx
     from onnx import numpy_helper
 
@@ -68,10 +68,13 @@ def _trace_onnx(path: Path, inputs: Arrays) -> Trace:
     taken = [x.name for x in graph.input if x.name not in stored]
     declared = {x.name for x in graph.output}
     computed = [name for node in graph.node for name in node.output if name]
+    if model.producer_name == "irconv" and our_names <= set(computed):
+        computed = [name for name in computed if name in our_names]  # the rest lie inside layers
     graph.output.extend(onnx.ValueInfoProto(name=x) for x in computed if x not in declared)
-    with tempfile.TemporaryDirectory(prefix="irconv-") as folder:
-        onnx.save(model, Path(folder, path.name), save_as_external_data=True, location="weights")
-        run = open_export(backend, Path(folder, path.name))[0]
+    with scratch_folder() as folder:
+        onnx.save(model, folder / path.name, save_as_external_data=True, location="weights")
+        del model, graph  # a whole copy of the weights
+        run = open_export(backend, folder / path.name)[0]
         found = run(_fed(inputs, taken))
     tensors = {
         name: array.astype(np.float32, copy=False)

@@ -1,8 +1,6 @@
 """Compare the engine with another runtime layer by layer, and find where they part."""
 
-import tempfile
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from math import inf
 from pathlib import Path
@@ -19,8 +17,9 @@ from ir_convert.diagnostics.findings import Findings
 from ir_convert.diagnostics.layers import layers_of
 from ir_convert.diagnostics.references import FRAMEWORKS, Reference
 from ir_convert.diagnostics.report import Verification
+from ir_convert.diagnostics.scratch import scratch_folder
 from ir_convert.diagnostics.traces import Trace, trace_export
-from ir_convert.errors import ModelError, ModelWarning, require
+from ir_convert.errors import ModelError, require
 from ir_convert.files import StrPath
 from ir_convert.graph import Array, Graph
 from ir_convert.passes.cut import cut, prune
@@ -64,22 +63,14 @@ def verify(
     def traced(arrays: Arrays, expected: Arrays) -> Trace:
         if reference:
             return reference.trace(arrays)
-        return trace_export(Path(against), arrays, _sizes(expected))
+        return trace_export(Path(against), arrays, expected)
 
-    if inputs is not None:
-        arrays: Arrays = checked_inputs(model, inputs)
-        expected: Arrays = engine.run(arrays)
-        trace = traced(arrays, expected)
+    if inputs is None:
+        arrays, expected, trace = _on_noise(engine, traced, seed)
     else:
-        span, arrays, expected = _liveliest_noise(engine, seed)
-        try:
-            trace = traced(arrays, expected)
-        except ModelError:  # the export may have fixed the batch
-            if all(arrays[name].shape == shape for name, shape in model.inputs.items()):
-                raise
-            arrays = seeded_inputs(model, seed, span, declared=True)
-            expected = engine.run(arrays)
-            trace = traced(arrays, expected)
+        arrays = checked_inputs(model, inputs)
+        expected = engine.run(arrays)
+        trace = traced(arrays, expected)
     is_half = any(array.dtype == np.float16 for array in trace.stored)
     tolerance = tolerance or (FLOAT16_TOLERANCE if is_half else TOLERANCE)
 
@@ -96,6 +87,21 @@ def verify(
     subject = trace.runtime if reference else f"{Path(against).name} in {trace.runtime}"
     findings = Findings(model, layers, expected, verdicts, tolerance)
     return findings.report(subject, trace, places, by_value=by_value)
+
+
+def _on_noise(
+    engine: Session, traced: Callable[[Arrays, Arrays], Trace], seed: int
+) -> tuple[Arrays, Arrays, Trace]:
+    """Seeded inputs that both sides take, with the engine's results and the other runtime's."""
+    span, inputs, expected = _liveliest_noise(engine, seed)
+    try:
+        return inputs, expected, traced(inputs, expected)
+    except ModelError:  # the export may have fixed the batch
+        if all(inputs[name].shape == shape for name, shape in engine.model.inputs.items()):
+            raise
+    inputs = seeded_inputs(engine.model, seed, span, declared=True)
+    expected = engine.run(inputs)
+    return inputs, expected, traced(inputs, expected)
 
 
 def _liveliest_noise(engine: Session, seed: int) -> tuple[tuple[float, float], Arrays, Arrays]:
@@ -118,10 +124,6 @@ def _liveliest_noise(engine: Session, seed: int) -> tuple[tuple[float, float], A
             break
     assert best
     return best
-
-
-def _sizes(arrays: Arrays) -> set[int]:
-    return {array.size for array in arrays.values()}
 
 
 def _paired(
@@ -155,12 +157,11 @@ def _places_in_fresh_export(
 ) -> dict[str, str]:
     """Where our tensors lie in an export, learnt from a sound one of the same structure."""
     backend = find_backend(trace.format)
-    with tempfile.TemporaryDirectory(prefix="irconv-") as folder, warnings.catch_warnings():
-        warnings.simplefilter("ignore", ModelWarning)
-        path = Path(folder, f"fresh{backend.suffixes[0]}")
+    with scratch_folder() as folder:
+        path = folder / f"fresh{backend.suffixes[0]}"
         try:
             backend.write(model, path)
-            fresh = trace_export(path, inputs, _sizes(expected))
+            fresh = trace_export(path, inputs, expected)
         except ModelError:
             return {}
     if fresh.structure != trace.structure:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from ir_convert.backend import RuntimeMissing
 from ir_convert.errors import require
-from ir_convert.files import StrPath, read_text
+from ir_convert.files import StrPath, read_text, split_lines
 from ir_convert.frontends.darknet.cfg import Section, format_section, parse
 from ir_convert.frontends.darknet.recurrent import RECURRENT
 from ir_convert.graph import Array
@@ -90,7 +90,7 @@ def _for_one_sample(text: str, shape: tuple[int, ...]) -> str:
     settings = {"batch": 1, "subdivisions": 1, "time_steps": 1} | dict(
         zip(keys, shape, strict=True)
     )
-    text = re.sub(r"\r*\n|\r", "\n", text)
+    text = "\n".join(split_lines(text))
     return re.sub(r"(?m)^[ \t]*\[.*\n", format_section("net", settings), text, count=1)
 
 

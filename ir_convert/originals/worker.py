@@ -56,7 +56,8 @@ class OpenCV:
         for name, array in inputs.items():
             net.setInput(array, name if len(inputs) > 1 else "")
         names = [name for name in net.getLayerNames() if is_asked(name, outputs)]
-        return {name: tops[0] for name, tops in pairs(names, net.forwardAndRetrieve(names))}
+        results = net.forwardAndRetrieve(names)
+        return {name: results[index][0] for index, name in enumerate(names)}
 
 
 class Opaque(ctypes.Structure):
@@ -125,17 +126,13 @@ def is_asked(name: str, outputs: Any) -> bool:
     return outputs is None or name in outputs
 
 
-def pairs(names: Any, values: Any) -> Any:
-    return ((name, values[index]) for index, name in enumerate(names))
-
-
 def answer(framework: Any, request: "dict[str, Any]") -> int:
     """Leave the results in the request's folder, and return an exit status."""
     try:
         folder = Path(request["folder"])
         os.chdir(request["directory"])
         with np.load(str(folder / "inputs.npz")) as file:
-            inputs = dict(pairs(request["inputs"], [file[key] for key in file.files]))
+            inputs = {name: file[f"arr_{index}"] for index, name in enumerate(request["inputs"])}
         results = framework.run(inputs, **request["arguments"])
         np.savez(str(folder / "results.npz"), *results.values())
         (folder / "names.json").write_text(json.dumps(list(results)))

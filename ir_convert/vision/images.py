@@ -88,7 +88,9 @@ def _read_file(path: Path, channels: int, at_least: int | None) -> Pixels:
                 return _pixels(_upright(image), channels)
         except UnidentifiedImageError:
             raise ModelError(f"{path} is not an image in {', '.join(_FORMATS)} format") from None
-        except (Image.DecompressionBombError, ModelError, SyntaxError, ValueError) as fault:
+        except (OSError, MemoryError):
+            raise
+        except Exception as fault:  # on a damaged file, each of Pillow's readers fails its own way
             raise ModelError(f"{path}: {fault}") from None
 
 
@@ -118,4 +120,7 @@ def _pixels(image: Image.Image, channels: int) -> Pixels:
 def write_image(image: Image.Image, path: StrPath) -> None:
     """Write an image whole or not at all, in the format of its suffix."""
     with staged(path) as stand_in:
-        image.save(stand_in, quality=92)
+        try:
+            image.save(stand_in, quality=92)
+        except ValueError as fault:  # some formats limit the size
+            raise ModelError(f"{path}: {fault}") from None

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ir_convert.errors import ModelError, require, warn
-from ir_convert.files import StrPath, printable, read_text
+from ir_convert.files import StrPath, printable, read_text, split_lines
 from ir_convert.graph import Graph
 from ir_convert.vision.heads import class_count, ssd_output
 
@@ -16,9 +16,9 @@ from ir_convert.vision.heads import class_count, ssd_output
 def read_labels(path: StrPath) -> list[str]:
     """The names in a file with one on each line, or in an SSD label map."""
     text = printable(read_text(Path(path)))
-    if re.search(r"(?m)^\s*item\s*:?\s*\{", text):
+    if re.search(r"(?m)^[ \t]*item\s*+:?\s*\{", text):
         return _label_map(text, path)
-    return [line.strip() for line in re.split(r"\r*\n|\r", text.rstrip())]
+    return [line.strip() for line in split_lines(text.rstrip())]
 
 
 def _label_map(text: str, path: StrPath) -> list[str]:

@@ -12,7 +12,7 @@ import ir_convert
 from deploy import toys
 from ir_convert import ModelError
 from ir_convert.vision.heads import Selection
-from ir_convert.vision.images import read_image
+from ir_convert.vision.images import read_image, write_image
 from ir_convert.vision.labels import find_labels, read_labels
 from ir_convert.vision.preprocessing import Preprocessing
 from ir_convert.vision.resizing import Resizing
@@ -221,6 +221,11 @@ def test_an_image_past_the_limit_is_refused_unread(tmp_path):
     (tmp_path / "huge.ppm").write_bytes(b"P6 60000 60000 255 ")
     with pytest.raises(ModelError, match=r"huge\.ppm.*limit"):
         read_image(tmp_path / "huge.ppm")
+
+
+def test_a_picture_too_large_for_its_format_is_refused(tmp_path):
+    with pytest.raises(ModelError, match=r"wide\.webp"):
+        write_image(Image.new("RGB", (20_000, 1)), tmp_path / "wide.webp")
 
 
 def test_names(files, tmp_path):

@@ -7,8 +7,9 @@ import shutil
 import numpy as np
 import pytest
 
-from ir_convert import GraphBuilder, ops, save
+from ir_convert import GraphBuilder, load, ops, save
 from ir_convert.diagnostics import view
+from ir_convert.diagnostics.viewer.content import describe_model
 from ir_convert.diagnostics.viewer.histogram import histogram
 from ir_convert.diagnostics.viewer.layout import BOX, lay_out
 from ir_convert.source import import_source
@@ -94,6 +95,14 @@ def test_search_click_pan_and_zoom(irconv, visit, darknet_files, tmp_path):
     assert box.bounding_box()["width"] == pytest.approx(before["width"] * 1.25, abs=1)
     page.click(".box:has-text('layer_2')")
     assert page.inner_text("h2") == "layer_2"
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r\r\n", "\r"])
+def test_a_layer_is_quoted_whatever_ends_the_lines(tmp_path, ending):
+    cfg = tmp_path / "net.cfg"
+    cfg.write_bytes(ending.join(["[net]", "inputs=2", "[connected]", "output=3"]).encode())
+    layer = describe_model(load(cfg), [cfg])["layers"][-1]
+    assert (layer["line"], layer["quote"]) == (3, "[connected]\noutput=3")
 
 
 def test_the_page_does_not_replace_the_model(irconv, darknet_files):

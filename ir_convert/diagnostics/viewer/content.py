@@ -10,7 +10,7 @@ from ir_convert.diagnostics.inspecting import LayerFacts, inspect
 from ir_convert.diagnostics.layers import Layer, layers_of
 from ir_convert.diagnostics.viewer.histogram import histogram
 from ir_convert.diagnostics.viewer.layout import BOX, lay_out
-from ir_convert.files import printable, read_text
+from ir_convert.files import printable, read_text, split_lines
 from ir_convert.graph import Graph, Node
 from ir_convert.opdef import OPS
 from ir_convert.shapes import Shape, is_free
@@ -117,7 +117,7 @@ def _quotes(layers: Sequence[Layer], sources: Sequence[Path]) -> dict[Layer, dic
     starts = {layer: line for layer, line in starts.items() if line}
     if not starts:
         return {}
-    lines = read_text(sources[0]).replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    lines = split_lines(read_text(sources[0]))
     bounds = sorted({*starts.values(), len(lines) + 1})
 
     def quote(start: int) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import numpy as np
 from ir_convert.graph import Array
 
 _BINS = 48
-_BLOCK = 1 << 20
+_BLOCK = 1 << 15  # values at a time, so that the passes over them stay in the cache
 
 
 def histogram(data: Array) -> dict[str, Any]:

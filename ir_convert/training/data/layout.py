@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
 from ir_convert.errors import ModelError, require, suggestion, warn
-from ir_convert.files import os_faults, printable, read_text
+from ir_convert.files import os_faults, printable, read_text, split_lines
 from ir_convert.vision.images import is_image
 
 _SPLIT_FOLDERS = {"train": ("train", "training"), "valid": ("valid", "val", "validation", "test")}
@@ -148,7 +148,7 @@ def text_lines(path: Path) -> Iterator[tuple[str, str]]:
     """Each line that is not blank, stripped, after its file and number. The file may be empty."""
     with os_faults(path):
         text = read_text(path) if path.stat().st_size else ""
-    for number, raw in enumerate(re.split(r"\r*\n|\r", text), 1):
+    for number, raw in enumerate(split_lines(text), 1):
         # Lists joined with `cat` or `copy` carry their marks into the middle.
         if line := raw.strip("\ufeff\x1a").strip():
             yield f"{path}:{number}", line
