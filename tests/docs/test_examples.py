@@ -1,6 +1,8 @@
 """Run the `irconv` commands and the Python in the manual, with small stand-ins for its files."""
 
+import gzip
 import re
+import runpy
 import shlex
 import shutil
 import sys
@@ -16,7 +18,7 @@ from ir_convert.backend import backend_names
 ROOT = Path(__file__).parents[2]
 SHAPES = ROOT / "examples" / "shapes"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# These have tests of their own, which supply a dataset, OpenCV, or several processes.
+# These have tests of their own, which supply a dataset, OpenCV or several processes.
 ELSEWHERE = ("gpu.md", "opencv5.md", "train-command.md")
 
 SSD = """input: "data" input_shape { dim: 1 dim: 3 dim: 8 dim: 8 }
@@ -89,6 +91,41 @@ def test_commands(page, workplace, irconv):
             pytest.skip("irconv-jax is not installed")
         result = irconv(*shlex.split(command, comments=True))
         assert result.exit_code == 0, f"{command}\n{result.output}"
+
+
+def write_tiny_fashion_mnist(folder):
+    """Ten blank images, one of each class, in MNIST's format."""
+    folder.mkdir()
+    arrays = {"images-idx3": np.zeros((10, 28, 28), "u1"), "labels-idx1": np.arange(10, dtype="u1")}
+    for kind, array in arrays.items():
+        header = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes()
+        for split in ("train", "t10k"):
+            (folder / f"{split}-{kind}-ubyte.gz").write_bytes(gzip.compress(header + array.data))
+
+
+def test_the_training_page_on_less_data(tmp_path, monkeypatch, irconv):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    write_tiny_fashion_mnist(tmp_path / "idx")
+    shortening = {
+        "examples/shapes/make_dataset.py": ["--train", "16", "--valid", "2"],
+        "examples/fashion_mnist/make_dataset.py": ["--source", "idx"],
+        "train": ["--max-batches", "2", "--batch", "4"],
+    }
+    printed = ""
+    for line in "".join(blocks(ROOT / "docs" / "train-command.md", "sh")).splitlines():
+        program, *arguments = shlex.split(line)
+        arguments += shortening.get(arguments[0], [])
+        if program == "python":
+            monkeypatch.setattr(sys, "argv", arguments)
+            runpy.run_path(arguments[0], run_name="__main__")
+        elif program != "apt":
+            result = irconv(*arguments)
+            assert (program, result.exit_code) == ("irconv", 0), f"{line}\n{result.output}"
+            printed += result.stdout
+    after_training, evaluated = re.findall(r"mAP@0.5 \S+ on 2 images", printed)
+    assert after_training == evaluated
+    assert re.search(r"top-1 0.1000, top-5 0.5000 on 10 images", printed)
 
 
 @pages_with("python")
