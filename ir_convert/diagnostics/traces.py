@@ -24,6 +24,7 @@ from ir_convert.session import Session
 from ir_convert.shapes import Shape, pinned
 
 _READ_BACK = {".cfg": "darknet", ".prototxt": "caffe", ".pb": "ir"}
+_NORM_VECTORS = 4
 
 
 @dataclass
@@ -94,6 +95,8 @@ def _trace_source(path: Path, inputs: Arrays, sizes: Container[int]) -> Trace:
     outputs, tensors = recorded(lambda: run(inputs), str(path), sizes)
     weights = read_arrays(path.with_suffix(".npz")) if path.with_suffix(".npz").exists() else {}
     stored = list(weights.values()) if isinstance(weights, dict) else []
+    # NumPy source keeps a batch norm's vectors as the rows of one array.
+    stored += [row for x in stored if x.ndim == 2 and len(x) <= _NORM_VECTORS for row in x]
     return Trace(runtime, outputs, tensors, stored, name, text)
 
 
