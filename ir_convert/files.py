@@ -6,7 +6,6 @@ import os
 import re
 import shutil
 import stat
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -102,24 +101,14 @@ def staged(path: StrPath, protect: Iterable[StrPath] = ()) -> Iterator[Path]:
     with os_faults(path):
         require(path.name, f"{path} is a folder: give a file name")
         refuse_overwriting(path, protect)
-        home = _followed(path).parent
-        home.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(
-            prefix=".irconv-", dir=home, ignore_cleanup_errors=True
-        ) as folder:
-            yield Path(folder, path.name)
-            targets = {}
-            # The main file goes last, so whoever finds it finds its companions.
-            for file in sorted(Path(folder).iterdir(), key=lambda file: file.name == path.name):
-                if file.is_file():
-                    refuse_overwriting(path.with_name(file.name), protect)
-                    targets[file] = _followed(path.with_name(file.name))
-                    _prepare(file, targets[file])
-            if _changes_one_file(targets):
-                for file, target in targets.items():
-                    file.replace(target)
-            else:
-                _replace_together(targets, home)
+        # It is named before it is made, so that Ctrl-C at any moment finds it to remove.
+        folder = _followed(path).with_name(f".irconv-{os.urandom(6).hex()}")
+        try:
+            folder.mkdir(parents=True)
+            yield folder / path.name
+            _publish(folder, path, protect)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextmanager
@@ -147,6 +136,21 @@ def refuse_overwriting(target: Path, inputs: Iterable[StrPath]) -> None:
     require(os.access(target, os.W_OK), f"{target} is write-protected")
 
 
+def _publish(folder: Path, path: Path, protect: Iterable[StrPath]) -> None:
+    """Move a folder's files beside `path`. That goes last, so whoever finds it finds the rest."""
+    files = [file for file in folder.iterdir() if file.is_file()]
+    targets = {}
+    for file in sorted(files, key=lambda file: file.name == path.name):
+        refuse_overwriting(path.with_name(file.name), protect)
+        targets[file] = _followed(path.with_name(file.name))
+        _prepare(file, targets[file])
+    if _changes_one_file(targets):
+        for file, target in targets.items():
+            file.replace(target)
+    else:
+        _replace_together(targets, folder)
+
+
 def _followed(path: Path) -> Path:
     return Path(os.path.realpath(path))  # Path.resolve raises RuntimeError on a loop of links
 
@@ -168,22 +172,25 @@ def _changes_one_file(targets: Mapping[Path, Path]) -> bool:
     )
 
 
-def _replace_together(targets: Mapping[Path, Path], home: Path) -> None:
+def _replace_together(targets: Mapping[Path, Path], folder: Path) -> None:
     """Move every old file out before any new one moves in, and undo it all on a failure.
 
     No file system renames two files at once. A kill between these renames leaves files missing,
     and the old ones safe, but never new weights beside an old structure.
     """
-    previous = Path(tempfile.mkdtemp(prefix="irconv-previous-", dir=home))
+    previous = folder.with_name(folder.name.replace(".irconv", "irconv-previous"))
     moves = [(old, previous / new.name) for new, old in targets.items() if old.exists()][::-1]
     moves += targets.items()
     try:
+        previous.mkdir()
         for source, destination in moves:
             source.replace(destination)
     except BaseException:
         for source, destination in reversed(moves):
             if destination.exists() and not source.exists():
                 destination.replace(source)
-        previous.rmdir()
+        with suppress(FileNotFoundError):
+            previous.rmdir()
         raise
-    shutil.rmtree(previous, ignore_errors=True)
+    with suppress(OSError):
+        previous.rename(folder / previous.name)  # to be deleted with it, which may take a while

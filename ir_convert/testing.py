@@ -11,6 +11,7 @@ from ir_convert.backend import find_backend
 from ir_convert.comparing import TOLERANCE, difference
 from ir_convert.draft import Draft
 from ir_convert.graph import Array, Graph
+from ir_convert.ops.spatial import LOWEST
 from ir_convert.saving import save
 from ir_convert.session import Session
 from ir_convert.shapes import Shape, describe
@@ -116,6 +117,7 @@ CASES: list[Case] = [
     *(_case("AvgPool", _MAP, **attrs, count_pads=True) for attrs in _POOLINGS[1:]),
     *(_case("Reduce", _MAP, kind=kind, axes=(1, 3)) for kind in ("max", "mean", "sum")),
     _case("ArgMax", _TIED, count=2, axis=1),
+    _case("AvgPool", _fed(N, 2, 2, 4, 4), kernel=(3, 3, 3), strides=(1, 1, 1), pads=(1,) * 6),
     _case("BatchNorm", _MAP, *_NORM),
     _case("BatchNorm", _fed(N, 4), *_NORM[:2], epsilon=0.01, epsilon_outside=True),
     _case("BatchNorm", _MAP, *_NORM, statistics="batch"),
@@ -125,6 +127,7 @@ CASES: list[Case] = [
     _case("Classifier", _fed(N, 6), groups=2, temperature=2),
     _case("Classifier", _fed(N, 3), **_TREE),
     _case("Clip", _MAP, low=-1, high=2),
+    _case("Clip", _MAP, low=LOWEST, high=2),
     _case("Compress", _fed(9, 2), _fed(9, low=0, high=2, whole=True)),
     _case("Concat", _MAP, _fed(N, 4, 2, 9), axis=2),
     _case("Conv", _MAP, _stored(6, 4, 3, 3), _stored(6), pads=(1, 1, 1, 1)),

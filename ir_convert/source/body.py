@@ -110,9 +110,12 @@ class Body:
         return lines
 
     def _variable_for(self, node: Node) -> str:
-        """Under a heading, a value need not repeat its layer's name."""
-        name = node.output.removeprefix(f"{node.layer}/") if self._is_long(node) else node.output
-        return self._names.claim(name, "tensor")
+        """Under a heading, a value that the source did not name is named after its op."""
+        op = node.op.lower()
+        is_unnamed = node.output.startswith(f"{node.layer}/{op}")
+        return self._names.claim(
+            op if is_unnamed and self._is_long(node) else node.output, "tensor"
+        )
 
 
 def _fits_inside(inner: str, outer: str, room: int) -> bool:

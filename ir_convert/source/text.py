@@ -10,6 +10,7 @@ from collections.abc import Iterable
 
 from ir_convert.names import UniqueNames
 from ir_convert.opdef import single
+from ir_convert.ops.spatial import LOWEST
 
 WIDTH = 88
 _LONGEST_NAME = 48
@@ -43,8 +44,11 @@ def literal(value: object) -> str:
         return '"' + value.encode("unicode_escape").decode().replace('"', '\\"') + '"'
     if isinstance(value, tuple):
         return "(" + ", ".join(map(literal, value)) + ("," * (len(value) == 1)) + ")"
+    if isinstance(value, float) and not math.isfinite(value):
+        return f'float("{value}")'
     if isinstance(value, float):
-        return repr(single(value)) if math.isfinite(value) else f'float("{value}")'
+        # The short form of float32's extremes lies just outside its range, and PyTorch refuses it.
+        return repr(min(max(single(value), LOWEST), -LOWEST))
     if value is None or isinstance(value, int):
         return repr(value)
     raise TypeError(f"{type(value)} has no literal")

@@ -19,7 +19,7 @@ def reshape(net: Net, node: Node) -> None:
 
 @STOCK.register("Concat")
 def concat(net: Net, node: Node) -> None:
-    settings = unless_default(axis=(node.attrs["axis"] % len(node.shape), 1))
+    settings = unless_default(axis=(node.axis, 1))
     net.layer(node, "Concat", node.inputs, concat_param=settings)
 
 
@@ -32,15 +32,14 @@ def _is_caffe_slice(call: Call) -> bool:
 
 def _span(node: Node) -> tuple[int, int, int]:
     """The axis of a slice, and its first and last boundary."""
-    axis = node.attrs["axis"] % len(node.shape)
-    kept = range(node.input_shape[axis])[node.attrs["start"] : node.attrs["stop"]]
-    return axis, kept.start, kept.stop
+    kept = range(node.input_shape[node.axis])[node.attrs["start"] : node.attrs["stop"]]
+    return node.axis, kept.start, kept.stop
 
 
 @STOCK.register("Slice", when=_is_caffe_slice)
 def slice_(net: Net, node: Node) -> None:
     """One layer gives this piece and all others that fit beside it."""
-    axis, pieces = _span(node)[0], dict[tuple[int, int], str]()
+    axis, pieces = node.axis, dict[tuple[int, int], str]()
     for other in (node, *net.unwritten_readers(node.inputs[0])):
         if other.op == "Slice":
             other_axis, start, stop = _span(other)
@@ -53,7 +52,7 @@ def slice_(net: Net, node: Node) -> None:
 
 
 def _picks_rows(call: Call) -> bool:
-    return bool(call.attrs["axis"] % len(call.input_shape) == 0)
+    return call.axis == 0
 
 
 @STOCK.register(
@@ -97,7 +96,7 @@ def top_values(net: Net, node: Node) -> None:
     require(
         ranking
         and (ranking.op, ranking.inputs[0]) == ("ArgMax", node.inputs[0])
-        and (ranking.attrs["axis"] - node.attrs["axis"]) % len(node.shape) == 0,
+        and ranking.axis == node.axis,
         "no equivalent of TakeAlong, except for the values that an ArgMax ranked",
     )
     assert ranking
@@ -105,4 +104,4 @@ def top_values(net: Net, node: Node) -> None:
 
 
 def _ranking(node: Node) -> dict[str, int]:
-    return {"top_k": node.attrs["count"], "axis": node.attrs["axis"] % len(node.shape)}
+    return {"top_k": node.attrs["count"], "axis": node.axis}

@@ -167,7 +167,7 @@ def _pick_channels(chain: Chain, x: Place, channels: NDArray[np.int_]) -> Place:
 
 
 def on_channels(call: Call) -> bool:
-    return len(call.shape) in (2, 4) and call.attrs["axis"] % len(call.shape) == 1
+    return len(call.shape) in (2, 4) and call.axis == 1
 
 
 @handles("Slice", when=on_channels)

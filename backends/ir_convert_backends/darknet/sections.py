@@ -144,8 +144,7 @@ def l2norm(chain: Chain, node: Node) -> Place:
 
 
 def _joins_samples(call: Call) -> bool:
-    axis = call.attrs["axis"] % len(call.shape)
-    return axis > 0 and prod(call.shape[1:axis]) == 1 and not any(call.stored)
+    return call.axis > 0 and prod(call.shape[1 : call.axis]) == 1 and not any(call.stored)
 
 
 @handles("Concat", when=_joins_samples)
@@ -223,8 +222,7 @@ def _head(chain: Chain, node: Node, x: Place, type: str, values: Mapping[str, ob
 
 
 def _spans_last_values(call: Call) -> bool:
-    axis = call.attrs["axis"] % len(call.shape)
-    return axis > 0 and prod(call.shape[axis + 1 :]) == 1
+    return call.axis > 0 and prod(call.shape[call.axis + 1 :]) == 1
 
 
 @handles("Softmax", when=_spans_last_values)

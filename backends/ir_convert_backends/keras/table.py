@@ -247,21 +247,18 @@ def gather(out: KerasWriter, node: Node) -> str:
     else:
         whole = call("ops.cast", out.first(indices), '"int32"')
     function = "ops.take" if node.op == "Gather" else "ops.take_along_axis"
-    return call(function, out.first(x), whole, axis=node.attrs["axis"] % len(node.input_shape))
+    return call(function, out.first(x), whole, axis=node.axis)
 
 
 @TABLE.register("Positions", when=lambda c: is_free(*c.shape))
 def positions(out: KerasWriter, node: Node) -> str:
-    held = out.order(node.inputs[0])
-    axis = node.attrs["axis"] % len(held)
-    line = ", ".join(":" if at == axis else "0" for at in held)
+    line = ", ".join(":" if axis == node.axis else "0" for axis in out.order(node.inputs[0]))
     return f"ops.cumsum(ops.ones_like({out.body.value(node.inputs[0])}[{line}]), axis=0) - 1"
 
 
 @TABLE.register("TopIndices")
 def top_indices(out: KerasWriter, node: Node) -> str:
-    rank = len(node.shape)
-    axis = node.attrs["axis"] % rank
+    rank, axis = len(node.shape), node.axis
     moved = out.arranged(node.inputs[0], (*range(axis), *range(axis + 1, rank), axis))
     indices = call("ops.cast", f"ops.top_k({moved}, {node.attrs['count']})[1]", '"float32"')
     return indices if axis == rank - 1 else call("ops.moveaxis", indices, "-1", str(axis))

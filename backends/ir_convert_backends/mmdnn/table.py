@@ -54,7 +54,7 @@ _renamed("Upsample", "UpSampling2D", lambda call: len(call.shape) == 4, scales="
 
 
 def _axis(call: Call) -> int:
-    return to_channels_last(len(call.shape)).index(call.attrs["axis"] % len(call.shape))
+    return to_channels_last(len(call.shape)).index(call.axis)
 
 
 @TABLE.register("Identity")

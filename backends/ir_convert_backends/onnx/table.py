@@ -207,13 +207,12 @@ def pad(out: Emitter, node: Node) -> None:
 @TABLE.register("Gather", "TakeAlong")
 def gather(out: Emitter, node: Node) -> None:
     op = "Gather" if node.op == "Gather" else "GatherElements"
-    axis = node.attrs["axis"] % len(node.input_shape)
-    out.result(op, node.inputs[0], out.cast(node.inputs[1], INT64), axis=axis)
+    out.result(op, node.inputs[0], out.cast(node.inputs[1], INT64), axis=node.axis)
 
 
 @TABLE.register("Positions", when=lambda call: is_free(*call.shape))
 def positions(out: Emitter, node: Node) -> None:
-    axis = out.constant(node.attrs["axis"] % len(node.input_shape), np.int64)
+    axis = out.constant(node.axis, np.int64)
     size = out.emit("Gather", out.emit("Shape", *node.inputs), axis)
     zero, one = out.constant(0, np.int64), out.constant(1, np.int64)
     out.cast_result(out.emit("Range", zero, size, one), INT64)
@@ -236,8 +235,8 @@ def resize_bilinear(out: Emitter, node: Node) -> None:
 
 @TABLE.register("TopIndices")
 def top_indices(out: Emitter, node: Node) -> None:
-    count, axis = out.integers(node.attrs["count"]), node.attrs["axis"] % len(node.shape)
-    out.cast_result(out.top_indices(node.inputs[0], count, axis=axis), INT64)
+    count = out.integers(node.attrs["count"])
+    out.cast_result(out.top_indices(node.inputs[0], count, axis=node.axis), INT64)
 
 
 @TABLE.register("Compress")

@@ -171,6 +171,11 @@ def _pooling_settings(call: Call) -> dict[str, Any] | None:
             return None
         rounding = "ceil"
     too_wide = any(2 * pad > size for pad, size in zip(before, kernel, strict=True))
+    is_small = any(size < extent for size, extent in zip(call.input_shape[2:], kernel, strict=True))
+    if (
+        call.op == "AvgPool" and len(kernel) == 3 and is_small
+    ):  # avg_pool3d ignores the padding here
+        return None
     if too_wide or rounding == "ceil_all" or len(kernel) > 3:
         return None
     return {"stride": short(strides)} | unless_default(
@@ -233,8 +238,7 @@ def pad(out: ModuleWriter, node: Node) -> str:
 
 @TABLE.register("Gather")
 def gather(out: ModuleWriter, node: Node) -> str:
-    axis = node.attrs["axis"] % len(node.input_shape)
-    return call(out.helper("take"), *out.body.values(node), dim=axis)
+    return call(out.helper("take"), *out.body.values(node), dim=node.axis)
 
 
 @TABLE.register("TopIndices")
