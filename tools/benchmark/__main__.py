@@ -12,7 +12,7 @@ from . import processes
 from .inference import TITLES, time_model
 from .models import SYNTAX, Model, find_model
 from .report import draw_chart, inference_table, table
-from .training import time_step, training_table
+from .training import LOADING_HEADER, loading_row, time_step, training_table
 
 EXISTING = click.Path(exists=True, resolve_path=True, path_type=Path)
 threads_option: Callable[[Any], Any] = click.option("--threads", default=2, show_default=True)
@@ -85,15 +85,31 @@ def training(
 
 
 @main.command(epilog=SYNTAX)
+@click.argument("data", type=EXISTING)
+@click.argument("model")
+@click.option("--batches", default=400, show_default=True, help="The first quarter is not timed.")
+@threads_option
+def loading(data: Path, model: str, batches: int, threads: int) -> None:
+    """How much of the bare step's rate `irconv train` keeps. The cfg must not set random=."""
+    with TemporaryDirectory() as folder:
+        row = loading_row(find_model(model, Path(folder)), data, batches, threads)
+    click.echo(table(LOADING_HEADER, [row]))
+
+
+@main.command(epilog=SYNTAX)
 @click.option("--convert", metavar="MODEL", help="A large model to convert.")
 @click.option("--compile", "compiled", metavar="MODEL", help="A model to compile kernels for.")
 @click.option("--detect", type=(str, EXISTING), metavar="MODEL IMAGE", help="A darknet detector.")
+@click.option(
+    "--darknet", "darknets", multiple=True, default=["darknet"], help="Each build to time."
+)
 @click.option("--darknet-data", type=Path, default="/usr/share/darknet", show_default=True)
 @threads_option
 def commands(
     convert: str | None,
     compiled: str | None,
     detect: tuple[str, Path] | None,
+    darknets: list[str],
     darknet_data: Path,
     threads: int,
 ) -> None:
@@ -107,7 +123,8 @@ def commands(
         if convert:
             rows += processes.conversion_rows(model(convert), threads)
         if detect:
-            rows.append(processes.detection_row(model(detect[0]), detect[1], darknet_data, threads))
+            detector, image = model(detect[0]), detect[1]
+            rows += processes.detection_rows(detector, image, darknets, darknet_data, threads)
         if compiled:
             rows.append(processes.compilation_row(model(compiled), threads))
     click.echo(table(processes.HEADER, rows))

@@ -17,7 +17,8 @@ Row = list[str]
 
 HEADER = ["Command", "Seconds", "Beside", "Seconds", "Ratio", "Peak MB"]
 _REPEATS = 5
-_IRCONV = str(Path(sys.executable).with_name("irconv"))
+_NO_KERNELS = ("env", "NUMBA_CACHE_DIR=out")
+IRCONV = str(Path(sys.executable).with_name("irconv"))
 # A process inherits its parent's peak memory, so a small one stands between.
 _LAUNCH = """
 import resource, subprocess, sys, time
@@ -28,8 +29,11 @@ print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).
 _COMPILE = """
 import sys, numpy, ir_convert
 model = ir_convert.load(*sys.argv[1:])
-inputs = {name: numpy.zeros(shape) for name, shape in model.inputs.items()}
-ir_convert.Session(model, backend="tuned").run(inputs)
+[(_, *shape)] = model.inputs.values()
+images = numpy.random.default_rng(0).random((2, *shape))
+ir_convert.Session(model, backend="tuned").run(images[:1])
+trainer = ir_convert.Trainer(model, loss=lambda y, _: (0, y), batch=2, subdivisions=1)
+trainer.step(images, None)
 """
 
 
@@ -55,9 +59,7 @@ def _compare(
 
 def help_row(folder: Path, threads: int) -> Row:
     floor = [sys.executable, "-c", "import click"]
-    return _compare(
-        "`irconv --help`", [_IRCONV, "--help"], "`import click`", floor, folder, threads
-    )
+    return _compare("`irconv --help`", [IRCONV, "--help"], "`import click`", floor, folder, threads)
 
 
 def conversion_rows(model: Model, threads: int) -> Iterator[Row]:
@@ -65,26 +67,31 @@ def conversion_rows(model: Model, threads: int) -> Iterator[Row]:
     copy: Command = ["sh", "-c", 'cp "$0" out/copy && sync', weights]
     beside = f"`cp` and `sync` of {weights.stat().st_size / 1e6:.0f} MB"
     commands: dict[str, Command] = {
-        "IR": [_IRCONV, "to-ir", *model.files, "-o", "out/model"],
-        "ONNX": [_IRCONV, "convert", *model.files, "-o", "out/model.onnx", "--no-verify"],
+        "IR": [IRCONV, "to-ir", *model.files, "-o", "out/model"],
+        "ONNX": [IRCONV, "convert", *model.files, "-o", "out/model.onnx", "--no-verify"],
     }
     for target, command in commands.items():
         yield _compare(f"{model.name} to {target}", command, beside, copy, model.folder, threads)
 
 
-def detection_row(model: Model, image: Path, darknet_data: Path, threads: int) -> Row:
+def detection_rows(
+    model: Model, image: Path, darknets: Sequence[str], darknet_data: Path, threads: int
+) -> Iterator[Row]:
     """darknet's program looks for its class names and its font in the folder it starts in."""
     for name in ("cfg", "data"):
         (model.folder / name).symlink_to(darknet_data / name)
-    ours: Command = [_IRCONV, "detect", *model.sized_files, "--image", image]
-    theirs: Command = ["darknet", "detect", *model.sized_files, image, "-out", "out/drawn"]
+    # With an empty cache of kernels, every run is like the first after installing.
+    ours: Command = [*_NO_KERNELS, IRCONV, "detect", *model.sized_files, "--image", image]
     title = f"`irconv detect`, {model.name}"
-    return _compare(title, ours, "`darknet detect`", theirs, model.folder, threads)
+    for darknet in darknets:
+        theirs: Command = [darknet, "detect", *model.sized_files, image, "-out", "out/drawn"]
+        yield _compare(title, ours, f"`{darknet} detect`", theirs, model.folder, threads)
 
 
 def compilation_row(model: Model, threads: int) -> Row:
-    """The first tuned run after installing, beside the same with the kernels cached."""
+    """The first tuned run and training step after installing, beside later ones."""
     warm: Command = [sys.executable, "-c", _COMPILE, *model.files]
-    cold = ["env", "NUMBA_CACHE_DIR=out", *warm]
-    title = f"compile, plan and run {model.name}"
-    return _compare(title, cold, "the same, already compiled", warm, model.folder, threads)
+    title = f"compile, run and train {model.name}"
+    return _compare(
+        title, [*_NO_KERNELS, *warm], "the same, already compiled", warm, model.folder, threads
+    )
