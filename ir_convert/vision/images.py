@@ -99,7 +99,7 @@ def _upright(image: Image.Image) -> Image.Image:
     image.load()  # a TIFF turns itself here, and drops its tag
     try:
         turn = _TURNS[image.getexif()[ExifTags.Base.Orientation]]
-    except LookupError:  # the tag is absent, upright or empty
+    except Exception:  # the tag is absent or upright, or the EXIF is damaged, which viewers ignore
         return image
     return image.transpose(turn)
 

@@ -142,7 +142,7 @@ class Classifier(_Predictor):
         device: str | None = None,
         backend: str = "numpy",
     ) -> None:
-        _require_classifier(model)
+        require_classifier(model)
         self.preprocessing = Preprocessing.of(
             model, letterbox=letterbox, mean=mean, scale=scale, bgr=bgr
         )
@@ -170,7 +170,7 @@ class Classifier(_Predictor):
         return scores.reshape(len(scores), -1)[: len(batch)]
 
 
-def _require_classifier(model: Graph) -> None:
+def require_classifier(model: Graph) -> None:
     require(not is_detector(model), "the model is a detector: use Detector, or irconv detect")
     shapes = list(model.outputs.values())
     if len(shapes) != 1 or len(shapes[0]) < 2 or sum(size > 1 for size in shapes[0][1:]) > 1:

@@ -25,6 +25,7 @@ Mean = ArrayLike | StrPath
 """One value, one for each channel, a mean image, or a .binaryproto or .npy file of those."""
 MARGIN = 127.5
 """The grey of a letterbox."""
+_LARGEST = float(np.finfo(np.float32).max)
 _FITS: tuple[Fit, ...] = get_args(Fit)
 
 
@@ -68,7 +69,7 @@ class Preprocessing:
         if means.shape[1:] not in ((1, 1), (height, width)):
             canvas, means = (means.shape[1], means.shape[2]), _centre(means, height, width)
         scale = float(known.get("scale", 1) if scale is None else scale)
-        require(np.isfinite(scale) and scale, f"the scale cannot be {scale}")
+        require(0 < abs(scale) <= _LARGEST, f"the scale cannot be {scale}")
         if bgr is None:
             bgr = bool(known.get("bgr", model.metadata.get("source") == "caffe"))
         fit = choose_fit(model, letterbox)

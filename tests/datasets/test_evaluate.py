@@ -117,3 +117,11 @@ def test_training_images_are_not_scored_unasked(irconv, colours, cfg):
     shutil.rmtree(colours / "val")
     assert "--split train" in irconv("evaluate", colours, cfg(), status=1).stderr
     assert "on 15 images" in irconv("evaluate", colours, cfg(), "--split", "train").stdout
+
+
+@pytest.mark.parametrize(
+    ("option", "cause"),
+    [("--output-tensor=layer_2", "gives one list of scores"), ("--iou=nan", "must be a number")],
+)
+def test_what_cannot_be_scored_is_refused(option, cause, irconv, shapes, cfg):
+    assert cause in irconv("evaluate", shapes, cfg(head=""), option, status=1).stderr

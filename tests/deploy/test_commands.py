@@ -210,6 +210,16 @@ def test_exif_orientation(tmp_path, suffix):
         assert read_image(path).shape[0] == (97 if orientation > 4 else 45)
 
 
+def test_damaged_exif_leaves_the_image_as_it_lies(tmp_path):
+    Image.fromarray(toys.photo()).save(tmp_path / "odd.png", exif=b"no TIFF header")
+    np.testing.assert_array_equal(read_image(tmp_path / "odd.png"), toys.photo())
+
+
+@pytest.mark.parametrize("scale", ["0", "nan", "1e60"])
+def test_a_scale_that_would_wipe_out_the_image_is_refused(irconv, files, photo, scale):
+    assert "the scale cannot be" in irconv("detect", *files, "-i", photo, "--scale", scale).stderr
+
+
 def test_a_grey_model_takes_colour_photos(tmp_path, photo):
     cfg, _ = toys.darknet(tmp_path, "classifier")
     cfg.write_text(cfg.read_text().replace("channels=3", "channels=1"))

@@ -52,6 +52,7 @@ def command(
     A classifier gets top-1 and top-5 accuracy. A detector gets mAP, from the boxes that score
     above 0.005 unless --threshold says otherwise.
     """
+    import math
     from pathlib import Path
 
     from ir_convert.cli.scores import print_evaluation
@@ -61,14 +62,20 @@ def command(
     from ir_convert.training.evaluate import evaluate_classifier, evaluate_detector
     from ir_convert.vision.heads import is_detector
     from ir_convert.vision.labels import with_labels
+    from ir_convert.vision.predictors import require_classifier
 
     layout, model = Layout.read(Path(data)), source.load()
     require(
         layout.has(split) or not layout.has("train"),
         f"{data} has no validation images: to score the training images, give --split train",
     )
-    has_names = layout.names_file("names", "labels")
-    if names := settings.pop("labels") or (not has_names and labels_beside(model, source)):
+    require(not math.isnan(iou), "--iou must be a number")
+    if not is_detector(model):
+        require_classifier(model)
+    names = settings.pop("labels")
+    if not names and not layout.names_file("names", "labels"):
+        names = labels_beside(model, source)
+    if names:
         model = with_labels(model, names)
     dataset = open_dataset(layout, split, model)
     if is_detector(model):
