@@ -138,7 +138,7 @@ def normalization(chain: Chain, node: Node) -> Place:
     return _on_map(chain, node, "normalization", size=size, **values)
 
 
-@handles("L2Normalize", when=lambda c: c.attrs == {"axes": (1,), "epsilon": 0}, only=PJREDDIE)
+@handles("L2Normalize", when=lambda call: call.attrs == {"axes": (1,), "epsilon": 0}, only=PJREDDIE)
 def l2norm(chain: Chain, node: Node) -> Place:
     return _on_map(chain, node, "l2norm")
 
@@ -251,7 +251,7 @@ def _box_keys(node: Node) -> dict[str, object]:
 
 
 @handles("Yolo", "GaussianYolo", only=ALEXEYAB)
-@handles("Yolo", when=lambda c: c.attrs["scale_xy"] == 1 and not c.attrs["new_coords"])
+@handles("Yolo", when=lambda call: call.attrs["scale_xy"] == 1 and not call.attrs["new_coords"])
 def yolo(chain: Chain, node: Node) -> Place:
     attrs = node.attrs
     values = {"mask": attrs["mask"], **_box_keys(node), "scale_x_y": attrs["scale_xy"]}

@@ -27,13 +27,13 @@ def _pointwise(op: str, text: str, when: Condition = always) -> None:
 for _op in ("Abs", "Exp", "Floor", "Log", "Relu", "Sigmoid", "Softplus", "Sqrt", "Tanh"):
     _pointwise(_op, f"ops.{_op.lower()}({{}})")
 _pointwise("Clip", "ops.clip({}, {low}, {high})")
-_pointwise("Dropout", "layers.Dropout({ratio})({})", lambda c: 0 <= c.attrs["ratio"] < 1)
+_pointwise("Dropout", "layers.Dropout({ratio})({})", lambda call: 0 <= call.attrs["ratio"] < 1)
 _pointwise("Elu", "ops.elu({}, {alpha})")
 _pointwise("Gelu", "ops.gelu({}, approximate=True)")
 _pointwise("Identity", "{}")
 _pointwise("LeakyRelu", "ops.leaky_relu({}, {slope})")
 _pointwise("Mish", 'layers.Activation("mish")({})')
-_pointwise("Swish", "ops.silu({})", lambda c: c.attrs["beta"] == 1)
+_pointwise("Swish", "ops.silu({})", lambda call: call.attrs["beta"] == 1)
 
 _FUNCTIONS = {
     "Add": "add",
@@ -139,7 +139,7 @@ def conv(out: KerasWriter, node: Node) -> str:
     return call(call(f"layers.{layer}", *arguments, **settings, name=name), out.last(node))
 
 
-@TABLE.register("Dense", when=lambda c: c.has_stored_weights)
+@TABLE.register("Dense", when=lambda call: call.has_stored_weights)
 def dense(out: KerasWriter, node: Node) -> str:
     weight, bias = stored_input(out.graph, node, 1), optional_input(out.graph, node, 2)
     settings = unless_default(use_bias=(bias is not None, True))
@@ -163,7 +163,11 @@ def batch_norm(out: KerasWriter, node: Node) -> str:
     return call(call("layers.BatchNormalization", **settings, name=name), out.last(node))
 
 
-@TABLE.register("PRelu", when=lambda c: c.has_stored_weights and c.input_shapes[1] == c.shape[1:2])
+def _has_slope_for_each_channel(call: Call) -> bool:
+    return len(call.shape) > 1 and call.stored[1] and call.input_shapes[1] == call.shape[1:2]
+
+
+@TABLE.register("PRelu", when=_has_slope_for_each_channel)
 def prelu(out: KerasWriter, node: Node) -> str:
     spatial = tuple(range(1, len(node.shape) - 1))
     slope = stored_input(out.graph, node, 1).reshape(*[1] * len(spatial), -1)
@@ -173,7 +177,7 @@ def prelu(out: KerasWriter, node: Node) -> str:
 
 
 @TABLE.register("MaxPool", when=_has_keras_window)
-@TABLE.register("AvgPool", when=lambda c: len(c.shape) <= 5 and _is_unpadded(c))
+@TABLE.register("AvgPool", when=lambda call: len(call.shape) <= 5 and _is_unpadded(call))
 def pool(out: KerasWriter, node: Node) -> str:
     kind = "Max" if node.op == "MaxPool" else "Average"
     sizes = (literal(short(node.attrs[key])) for key in ("kernel", "strides"))
@@ -181,7 +185,7 @@ def pool(out: KerasWriter, node: Node) -> str:
     return call(layer, out.last(node))
 
 
-@TABLE.register("Upsample", when=lambda c: len(c.shape) == 4)
+@TABLE.register("Upsample", when=lambda call: len(call.shape) == 4)
 def upsample(out: KerasWriter, node: Node) -> str:
     return call(call("layers.UpSampling2D", literal(short(node.attrs["factors"]))), out.last(node))
 
@@ -233,7 +237,7 @@ def transpose(out: KerasWriter, node: Node) -> str:
     return out.arranged(x, order)
 
 
-@TABLE.register("Reshape", when=lambda c: sum(map(is_free, c.shape)) <= 1)
+@TABLE.register("Reshape", when=lambda call: sum(map(is_free, call.shape)) <= 1)
 def reshape(out: KerasWriter, node: Node) -> str:
     sizes = tuple(-1 if is_free(size) else size for size in node.shape)
     return call("ops.reshape", out.first(node.inputs[0]), literal(sizes))
@@ -250,7 +254,7 @@ def gather(out: KerasWriter, node: Node) -> str:
     return call(function, out.first(x), whole, axis=node.axis)
 
 
-@TABLE.register("Positions", when=lambda c: is_free(*c.shape))
+@TABLE.register("Positions", when=lambda call: is_free(*call.shape))
 def positions(out: KerasWriter, node: Node) -> str:
     line = ", ".join(":" if axis == node.axis else "0" for axis in out.order(node.inputs[0]))
     return f"ops.cumsum(ops.ones_like({out.body.value(node.inputs[0])}[{line}]), axis=0) - 1"
@@ -264,7 +268,7 @@ def top_indices(out: KerasWriter, node: Node) -> str:
     return indices if axis == rank - 1 else call("ops.moveaxis", indices, "-1", str(axis))
 
 
-@TABLE.register("Suppress", when=lambda c: c.attrs["eta"] >= 1)
+@TABLE.register("Suppress", when=lambda call: call.attrs["eta"] >= 1)
 @TABLE.register("Compress")
 def custom_layer(out: KerasWriter, node: Node) -> str:
     settings = [literal(value) for name, value in node.attrs.items() if name != "eta"]

@@ -40,23 +40,25 @@ for _op in ("Mish", "Relu", "Softplus"):
 _template("Chunk", "{}.chunk({parts}, dim={axis})[{index}]")
 _template("Clip", "{}.clamp({low}, {high})")
 _template("Compress", "{}[{} != 0]")
-_template("Dropout", "F.dropout({}, {ratio}, self.training)", lambda c: 0 <= c.attrs["ratio"] <= 1)
+_template(
+    "Dropout", "F.dropout({}, {ratio}, self.training)", lambda call: 0 <= call.attrs["ratio"] <= 1
+)
 _template("Elu", "F.elu({}, {alpha})")
-_template("Flatten", "{}.flatten({start})", lambda c: c.attrs["end"] == -1)
+_template("Flatten", "{}.flatten({start})", lambda call: call.attrs["end"] == -1)
 _template("Flatten", "{}.flatten({start}, {end})")
 _template("Gelu", 'F.gelu({}, approximate="tanh")')
 _template("Identity", "{}")
 _template("LeakyRelu", "F.leaky_relu({}, {slope})")
 _template("ReshapeLike", "{}.reshape_as({})")
 _template("Softmax", "F.softmax({}, dim={axis})")
-_template("Swish", "F.silu({})", lambda c: c.attrs["beta"] == 1)
+_template("Swish", "F.silu({})", lambda call: call.attrs["beta"] == 1)
 _template("TakeAlong", "{}.gather({axis}, {}.long())")
-_template("Transpose", "{}.permute{order}", lambda c: c.attrs["order"])
+_template("Transpose", "{}.permute{order}", lambda call: call.attrs["order"])
 _template("Where", "torch.where({} != 0, {}, {})")
 _template(
     "Positions",
     "torch.arange({0}.shape[{axis}], dtype=torch.float32, device={0}.device)",
-    lambda c: is_free(*c.shape),
+    lambda call: is_free(*call.shape),
 )
 _template(
     "ResizeBilinear", 'F.interpolate({}, {size}, mode="bilinear", align_corners={align_corners})'
@@ -64,7 +66,7 @@ _template(
 _template(
     "LRN",
     "F.local_response_norm({}, {size}, {alpha}, {beta}, {bias})",
-    lambda c: len(c.shape) > 2 and is_usual_lrn(c),
+    lambda call: len(call.shape) > 2 and is_usual_lrn(call),
 )
 
 
@@ -87,7 +89,9 @@ def greater(out: ModuleWriter, node: Node) -> str:
 
 
 @TABLE.register(
-    "Conv", "ConvTranspose", when=lambda c: len(c.shape) <= 5 and is_symmetric(c.attrs["pads"])
+    "Conv",
+    "ConvTranspose",
+    when=lambda call: len(call.shape) <= 5 and is_symmetric(call.attrs["pads"]),
 )
 def conv(out: ModuleWriter, node: Node) -> str:
     attrs, axes = node.attrs, len(node.shape) - 2
@@ -193,7 +197,7 @@ def pool(out: ModuleWriter, node: Node) -> str:
     return call(function, *out.body.values(node), literal(short(kernel)), **settings)
 
 
-@TABLE.register("Upsample", when=lambda c: len(c.shape) <= 5)
+@TABLE.register("Upsample", when=lambda call: len(call.shape) <= 5)
 def upsample(out: ModuleWriter, node: Node) -> str:
     # Plain "nearest" can land a cell short unless the factor is a power of 2.
     factors = node.attrs["factors"]
