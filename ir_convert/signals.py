@@ -4,7 +4,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 
 _TERMINATING = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
@@ -14,7 +14,8 @@ def exit_status(number: int) -> int:
     return 128 + number
 
 
-def exiting_cleanly() -> AbstractContextManager[None]:
+@contextmanager
+def exiting_cleanly() -> Iterator[None]:
     """Unwind on SIGTERM and SIGHUP as on Ctrl-C, so that no half-written file is left.
 
     A signal that is ignored, as under `nohup`, stays so.
@@ -23,7 +24,14 @@ def exiting_cleanly() -> AbstractContextManager[None]:
     def leave(number: int) -> None:
         raise SystemExit(exit_status(number))
 
-    return _handling([x for x in _TERMINATING if signal.getsignal(x) == signal.SIG_DFL], leave)
+    heeded = [number for number in _TERMINATING if signal.getsignal(number) == signal.SIG_DFL]
+    with _handling(heeded, leave):
+        try:
+            yield
+        except Exception as fault:
+            if isinstance(fault.__context__, KeyboardInterrupt | SystemExit):
+                raise fault.__context__ from None  # a library, such as zipfile, failed to unwind
+            raise
 
 
 class Stop:

@@ -3,6 +3,8 @@
 Those modules import only click at the top, so that help and completion stay quick.
 """
 
+import atexit
+import gc
 import os
 import warnings
 from importlib import import_module
@@ -30,6 +32,7 @@ class _Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
+        _collect_garbage_seldom()
         with warnings.catch_warnings(), exiting_cleanly():
             warnings.simplefilter("default", ModelWarning)
             warnings.showwarning = _show_warning
@@ -39,6 +42,12 @@ class _Commands(click.Group):
                 raise click.ClickException(str(fault)) from None
             except MemoryError:
                 raise click.ClickException("there is not enough memory for this model") from None
+
+
+def _collect_garbage_seldom() -> None:
+    """Modules and graphs are many small objects that stay, and Python keeps searching them."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)  # spares the last search, on the way out
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:

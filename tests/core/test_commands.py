@@ -10,6 +10,7 @@ import pytest
 import ir_convert
 from ir_convert import ModelError
 from ir_convert.files import staged
+from ir_convert.signals import exiting_cleanly
 
 
 @pytest.fixture
@@ -85,6 +86,14 @@ def test_a_terminated_command_leaves_nothing_behind(irconv, stored, tmp_path, mo
     result = irconv("to-ir", stored, "-o", tmp_path / "new")
     assert (result.exit_code, set(tmp_path.iterdir())) == (128 + signal.SIGTERM, before)
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+
+def test_a_library_that_fails_to_unwind_does_not_hide_the_signal():
+    with pytest.raises(SystemExit), exiting_cleanly():
+        try:
+            signal.raise_signal(signal.SIGTERM)
+        finally:
+            raise ValueError("cannot close the file")
 
 
 def test_an_untrained_model_says_so(irconv, tmp_path):
