@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import TypeVar
@@ -132,30 +133,36 @@ def _boxes(entries: Sequence[Entry], classes: int, images: Images, where: Path) 
 def _checked(
     entries: Sequence[Entry], read_truth: Callable[[Entry], T], images: Images, where: Path
 ) -> Iterator[T]:
-    """Each entry's truth, while threads decode the images. All faults are raised at the end."""
-
-    def image_fault(entry: Entry) -> str | None:
-        try:
-            images.check(entry.path)
-        except ModelError as fault:
-            return entry.blame(str(fault))
-        return None
-
-    chunks = (entries[start : start + _CHUNK] for start in range(0, len(entries), _CHUNK))
-    verdicts = ahead(lambda chunk: list(map(image_fault, chunk)), chunks, min(cores(), 8))
+    """Each entry's truth. The faults of all images and labels are raised together, at the end."""
+    # Labels wait for the decoding: beside it, each of their small reads would queue for the GIL.
+    bar = partial(tqdm, desc=f"checking {where.name}", total=len(entries), leave=False)
+    decoded = list(bar(_decoded(entries, images), unit="image", disable=None))
     faults = []
-    with tqdm(entries, f"checking {where.name}", unit="image", leave=False, disable=None) as bar:
-        for entry, unreadable in zip(bar, chain.from_iterable(verdicts), strict=True):
-            if unreadable:
-                faults.append(unreadable)
-                continue
-            try:
-                yield read_truth(entry)
-            except ModelError as fault:
-                faults.append(str(fault))
+    for entry, image_fault in bar(decoded, unit="label", disable=None):
+        if image_fault:
+            faults.append(image_fault)
+            continue
+        try:
+            yield read_truth(entry)
+        except ModelError as fault:
+            faults.append(str(fault))
     if faults:
         lines = [line for fault in faults for line in fault.splitlines()]
         if len(lines) > _FAULTS_SHOWN:
             lines[_FAULTS_SHOWN:] = [f"and {len(lines) - _FAULTS_SHOWN:,} more"]
         heading = f"{len(faults):,} of {len(entries):,} images in {where} cannot be used:"
         raise ModelError("\n  ".join([heading, *lines]))
+
+
+def _decoded(entries: Sequence[Entry], images: Images) -> Iterator[tuple[Entry, str | None]]:
+    """Each entry, with the reason why its image cannot be read, if it cannot."""
+
+    def check(entry: Entry) -> tuple[Entry, str | None]:
+        try:
+            images.check(entry.path)
+        except ModelError as fault:
+            return entry, entry.blame(str(fault))
+        return entry, None
+
+    chunks = (entries[start : start + _CHUNK] for start in range(0, len(entries), _CHUNK))
+    return chain.from_iterable(ahead(lambda x: list(map(check, x)), chunks, min(cores(), 8)))
