@@ -100,8 +100,11 @@ def _surrounded(
     selection: Selection | None,
     letterboxed: bool,
 ) -> Graph:
+    """The model between its preprocessing and its box decoding, as one graph."""
     name = image_input(model)
-    kept = {*([] if steps else [name]), *([] if boxes in ("decoded", "nms") else model.outputs)}
+    kept = set() if steps else {name}  # the names that users of the result still see
+    if boxes not in ("decoded", "nms"):
+        kept.update(model.outputs)
     model = renamed_away(prune(model), [ours for ours in _OUR_NAMES if ours not in kept])
     ((name, shape),) = model.inputs.items()
     draft, free = Draft(), is_free(*shape[2:])
@@ -132,6 +135,7 @@ def _surrounded(
 
 
 def _shares(image: Tensor, size: tuple[Tensor, Tensor]) -> detections.Shares:
+    """How much of the network's input a letterboxed image of this size takes up."""
     with image.builder.layer("letterbox"):
         net = length(image, 2), length(image, 3)
         height, width = Resizing("letterbox").scaled(size, net)

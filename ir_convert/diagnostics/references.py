@@ -51,7 +51,7 @@ class Reference:
         unlike = _OPENCV_DECODES if framework == "opencv" else set()
         if framework == "darknet" and dialect_of(model) == "alexeyab":
             unlike = {"Region"}
-        spoilt: dict[str, None] = {}
+        spoilt: dict[str, None] = {}  # the results of those ops, and all that follow from them
         for node in model.nodes:
             if node.op in unlike or not spoilt.keys().isdisjoint(node.inputs):
                 spoilt[node.output] = None

@@ -69,7 +69,7 @@ def evaluate_detector(
     detector, matches = Detector(model, **options), Matches(iou)
     for part, batch, sizes in _batches(model, dataset, detector.preprocessing):
         for truth, rows in zip(dataset.boxes[part], detector.run(batch, sizes), strict=True):
-            matches.add(truth, np.roll(rows, -2, axis=1))
+            matches.add(truth, np.roll(rows, -2, axis=1))  # class and score move to the end
     precisions = [matches.average_precision(n, points) for n in range(len(dataset.names))]
     classes = [
         ClassScore(name, matches.objects[number], {"AP": precisions[number]})

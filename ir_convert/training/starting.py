@@ -48,7 +48,7 @@ def resume(
     settings = _settings(model, {"seed": before.get("seed", 0), **given})
     another = f"the model in {path}: to start another run, choose another folder (--output)"
     require(model.inputs == saved.model.inputs, f"the input's size differs from that of {another}")
-    for new, old in zip_longest(*map(_layers, (model, saved.model))):
+    for new, old in zip_longest(_layers(model), _layers(saved.model)):
         require(new == old, f"{(new or old)[0]} differs from that of {another}")
     for key, value in asdict(settings).items():
         if before.get(key) != (list(value) if isinstance(value, tuple) else value):
@@ -77,7 +77,10 @@ def _layers(model: Graph) -> list[tuple[str, str, dict[str, str]]]:
 
 def _runs(model: Graph, fresh: list[str]) -> str:
     """The layers by number, as in "29 to 36". Layers without weights do not break a run."""
-    learnt = dict.fromkeys(x.layer for x in model.nodes if any(x.stored))
-    runs = [list(run) for is_fresh, run in groupby(learnt, set(fresh).__contains__) if is_fresh]
-    spans = (" to ".join(dict.fromkeys((run[0], run[-1]))) for run in runs)
-    return ", ".join(spans).replace("layer_", "")
+    layers = dict.fromkeys(node.layer for node in model.nodes if any(node.stored))
+    spans = []
+    for is_fresh, run in groupby(layers, set(fresh).__contains__):
+        if is_fresh:
+            first, *rest = (layer.removeprefix("layer_") for layer in run)
+            spans.append(f"{first} to {rest[-1]}" if rest else first)
+    return ", ".join(spans)

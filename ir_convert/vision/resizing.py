@@ -55,10 +55,10 @@ class Resizing:
 
     def taps(self, places: Value, old: Value, new: Value, net: int) -> Taps:
         """Along one axis: `old` pixels become `new`, centred on the input's `places`, 0 to net."""
-        at = places - _floor(_larger(net - new, 0) / 2) + _floor(_larger(new - net, 0) / 2)
-        inside = _ones_where(at > -1) * _ones_where(new > at)
-        if self.fit != "letterbox":
-            inside = inside * 0 + 1
+        at = places - _start(new, net)
+        inside = at * 0 + 1
+        if self.fit == "letterbox":
+            inside = _ones_where(at > -1) * _ones_where(new > at)
         at = _within(at, 0, new - 1)
         if self.sampling == "darknet":
             source = at * ((old - 1) / _larger(new - 1, 1))
@@ -77,7 +77,7 @@ class Resizing:
         taps = self.taps(places, old, new, net)
         if self.sampling != "darknet":
             return taps
-        last = new - 1 + _floor(_larger(net - new, 0) / 2) - _floor(_larger(new - net, 0) / 2)
+        last = _start(new, net) + new - 1
         return taps._replace(far_share=taps.far_share * _ones_where(last > places))
 
     def __call__(self, pixels: NDArray[Any], height: int, width: int, fill: float = 127.5) -> Array:
@@ -90,6 +90,11 @@ class Resizing:
         planes = _mixed(_mixed(pixels, rows, axis=0).transpose(2, 0, 1), columns, axis=2)
         planes[:, rows.inside == 0] = planes[:, :, columns.inside == 0] = fill
         return planes
+
+
+def _start(new: Value, net: int) -> Value:
+    """Where `new` pixels begin when centred on `net`: after a margin, or before 0 in a crop."""
+    return _floor(_larger(net - new, 0) / 2) - _floor(_larger(new - net, 0) / 2)
 
 
 def _mixed(x: NDArray[Any], taps: Taps, axis: int) -> Array:

@@ -121,7 +121,8 @@ def _quotes(layers: Sequence[Layer], sources: Sequence[Path]) -> dict[Layer, dic
     bounds = sorted({*starts.values(), len(lines) + 1})
 
     def quote(start: int) -> dict[str, Any]:
-        end = min(bounds[min(bisect_right(bounds, start), len(bounds) - 1)], start + _QUOTED_LINES)
+        next_start = bounds[min(bisect_right(bounds, start), len(bounds) - 1)]
+        end = min(next_start, start + _QUOTED_LINES)
         kept = (_clipped(printable(line).expandtabs(2)) for line in lines[start - 1 : end - 1])
         return {"line": start, "quote": dedent("\n".join(kept)).rstrip()}
 
@@ -129,7 +130,7 @@ def _quotes(layers: Sequence[Layer], sources: Sequence[Path]) -> dict[Layer, dic
 
 
 def _clipped(text: str) -> str:
-    return shown(text[:_LONGEST_TEXT]) + "…" * (len(text) > _LONGEST_TEXT)
+    return shown(text[:_LONGEST_TEXT]) + ("…" if len(text) > _LONGEST_TEXT else "")
 
 
 def _shapes(shape: Shape) -> dict[str, str]:

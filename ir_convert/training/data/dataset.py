@@ -88,7 +88,8 @@ def _names(layout: Layout, model: Graph, classes: int, *keys: str) -> list[str]:
     if file := layout.names_file(*keys):
         names, source = read_labels(file), file
         # The names that go with darknet's ImageNet labels run on past the classes in use.
-        names = names[: declared if "labels" in layout.settings else None]
+        if "labels" in layout.settings:
+            names = names[:declared]
         if "" in names:
             raise ModelError(f"{file}:{names.index('') + 1}: a class has no name")
     elif is_detector(model):

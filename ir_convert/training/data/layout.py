@@ -135,8 +135,9 @@ class Layout:
         if len(found) != 1:
             return found
         inside = (self.source / name for name in class_folders(self.source))
-        with_images = [x for x in inside if any(map(is_image, x.glob("*")))]
-        return {} if len(with_images) > 1 and {*found.values()} < {*with_images} else found
+        with_images = {x for x in inside if any(map(is_image, x.glob("*")))}
+        (lone,) = found.values()
+        return {} if lone in with_images and len(with_images) > 1 else found
 
     def _listed(self, listing: Path) -> list[Entry]:
         roots = list(dict.fromkeys([self._root(), *self._roots(), *_and_above(listing.parent)]))
@@ -165,12 +166,14 @@ def _walk(top: Path) -> list[Entry]:
     entries, visited = [], set()
     for folder, subfolders, files in os.walk(top, followlinks=True):
         real = os.path.realpath(folder)
-        subfolders[:] = [] if real in visited else sorted(filter(_is_visible, subfolders))
-        if real not in visited:
-            visited.add(real)
-            prefix = "".join(f"{part}/" for part in Path(folder).relative_to(top).parts)
-            paths = (Path(folder, name) for name in sorted(files))
-            entries += [Entry(path, prefix + path.name) for path in filter(is_image, paths)]
+        if real in visited:  # a link leads back here
+            subfolders.clear()
+            continue
+        visited.add(real)
+        subfolders[:] = sorted(filter(_is_visible, subfolders))
+        prefix = "".join(f"{part}/" for part in Path(folder).relative_to(top).parts)
+        paths = (Path(folder, name) for name in sorted(files))
+        entries += [Entry(path, prefix + path.name) for path in filter(is_image, paths)]
     return entries
 
 

@@ -1,8 +1,7 @@
 """The augmentation that a cfg asks for, with darknet's defaults."""
 
-from dataclasses import dataclass, fields
+from dataclasses import MISSING, dataclass, fields
 from math import ceil
-from operator import sub
 from random import Random
 from typing import Any, Literal
 
@@ -53,17 +52,13 @@ class Recipe:
         return max(self.largest_size)
 
     def __str__(self) -> str:
-        values = {x.name: getattr(self, x.name) for x in fields(self) if _is_on(self, x.name)}
-        words = [*self.mix] + [
-            key if value is True else f"{key}={value:g}"
-            for key, value in values.items()
-            if key != "mix"
-        ]
+        """What is switched on."""
+        words: list[str] = [*self.mix]
+        for field in fields(self):
+            key, value = field.name, getattr(self, field.name)
+            if key != "mix" and field.default not in (MISSING, value):
+                words.append(key if value is True else f"{key}={value:g}")
         return ", ".join(words) or "none"
-
-
-def _is_on(recipe: Recipe, key: str) -> bool:
-    return hasattr(type(recipe), key) and getattr(recipe, key) != getattr(type(recipe), key)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,7 +105,8 @@ class DetectorRecipe(Recipe):
         """`random` picks a size every ten updates, and ends on the largest."""
         start, ending = update - update % 10, 200 if self.pjreddie else 100
         # AlexeyAB's fork also starts on it, so that a lack of memory shows at once.
-        if not self.random or start > updates - ending or not (start or self.pjreddie):
+        is_opening = start == 0 and not self.pjreddie
+        if not self.random or is_opening or start > updates - ending:
             return self.largest_size
         random = Random(f"{seed} size {start}")
         if self.pjreddie:
@@ -118,7 +114,8 @@ class DetectorRecipe(Recipe):
             return side, side
         scale, declared = factor(self._spread, random), super().largest_size
         size = self._scaled(scale)
-        return declared if scale < 1 and max(map(sub, size, declared)) > 0 else size
+        is_rounded_past = scale < 1 and (size[0] > declared[0] or size[1] > declared[1])
+        return declared if is_rounded_past else size
 
     @property
     def _spread(self) -> float:
@@ -160,7 +157,7 @@ def read_recipe(model: Graph) -> ClassifierRecipe | DetectorRecipe:
         usual_boxes = (30 if head.type == "region" else 90) if settings["pjreddie"] else 200
         return DetectorRecipe(
             **settings,
-            random=head.real("random", 0) and _within(head, "random", 1, 0.1, 10),
+            random=_within(head, "random", 1, 0.1, 10) if head.real("random", 0) else 0,
             max_boxes=int(_within(head, "max", usual_boxes, 1, 100_000)),
             jitter=_within(head, "jitter", 0.2, 0, 0.9),
             resize=_factor(head, "resize"),
@@ -190,8 +187,9 @@ def _for_classifier(net: Section, settings: dict[str, Any]) -> ClassifierRecipe:
 
 
 def _mix(net: Section) -> tuple[Mix, ...]:
-    both: tuple[Mix, ...] = ("cutmix", "mosaic")
-    return tuple(filter(net.flag, both)) or _MIXES[int(_within(net, "mixup", 0, 0, 4))]
+    """`cutmix=` and `mosaic=` outrank the number in `mixup=`."""
+    own_keys: tuple[Mix, ...] = ("cutmix", "mosaic")
+    return tuple(filter(net.flag, own_keys)) or _MIXES[int(_within(net, "mixup", 0, 0, 4))]
 
 
 def _within(section: Section, key: str, default: float, low: float, high: float) -> float:
