@@ -107,8 +107,10 @@ def staged(path: StrPath, protect: Iterable[StrPath] = ()) -> Iterator[Path]:
             folder.mkdir(parents=True)
             yield folder / path.name
             _publish(folder, path, protect)
-        finally:
             shutil.rmtree(folder, ignore_errors=True)
+        except BaseException:  # Ctrl-C may come during that removal too
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
 
 
 @contextmanager
