@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -41,3 +43,19 @@ def test_an_index_out_of_range_names_its_layer():
         y = ops.gather(builder.parameter("table", np.eye(3)), builder.input("ids", (None,)))
     with pytest.raises(ModelError, match="'embed': an index lies outside 0 to 2"):
         Session(builder.build(y)).run([0, -1])
+
+
+def test_a_large_unaligned_matrix_is_not_copied_whole():
+    rng, builder = np.random.default_rng(0), GraphBuilder()
+    weight, bias, x = (rng.random(shape, np.float32) for shape in [(1001, 4096), 1001, (2, 4096)])
+    unaligned = np.frombuffer(b"\0" + weight.tobytes(), np.float32, offset=1).reshape(weight.shape)
+    stored = builder.parameter("weight", unaligned), builder.parameter("bias", bias)
+    model = builder.build({"y": ops.dense(builder.input("x", x.shape), *stored)})
+    assert not model.parameters["weight"].data.flags.aligned
+    session = Session(model, backend="plain")
+    tracemalloc.start()
+    y = session.run(x)["y"]
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    np.testing.assert_allclose(y, x @ weight.T + bias, rtol=1e-5)
+    assert peak < weight.nbytes / 2

@@ -8,12 +8,14 @@ import numpy as np
 
 from ir_convert.backend import Arrays, Runner
 from ir_convert.errors import ModelError, require
-from ir_convert.graph import Array, Graph
+from ir_convert.graph import Array, Graph, Node
 from ir_convert.passes.legalize import legalize
 from ir_convert_backends.numpy.kernels import KERNELS, bind
+from ir_convert_backends.numpy.kernels.table import Kernel
 
 TARGET = "the NumPy engine"
 _BLAS_OPS = ("Conv", "ConvTranspose", "Dense", "MatMul")
+_BLOCK = 1 << 18  # values
 
 
 def prepare(graph: Graph, *, threads: int | None = None, device: str | None = None) -> Runner:
@@ -28,8 +30,16 @@ def check_device(device: str | None) -> None:
 def interpreter(graph: Graph, threads: int | None) -> Runner:
     """Runs a graph that has a plain kernel for every node."""
     # Blobs lie at any offset in a caffemodel, and BLAS takes aligned memory only.
-    stored = {name: np.require(p.data, requirements="A") for name, p in graph.parameters.items()}
-    steps = [(node, bind(node), graph.last_uses(node)) for node in graph.nodes]
+    in_blocks = {name for name in graph.parameters if _is_large_unaligned_matrix(graph, name)}
+    stored = {
+        name: parameter.data if name in in_blocks else np.require(parameter.data, requirements="A")
+        for name, parameter in graph.parameters.items()
+    }
+
+    def kernel_for(node: Node) -> Kernel:
+        return bind(node) if in_blocks.isdisjoint(node.inputs) else _dense_in_blocks
+
+    steps = [(node, kernel_for(node), graph.last_uses(node)) for node in graph.nodes]
     blas_threads = threads if any(node.op in _BLAS_OPS for node in graph.nodes) else None
 
     def run(inputs: Arrays) -> dict[str, Array]:
@@ -45,6 +55,20 @@ def interpreter(graph: Graph, threads: int | None) -> Runner:
         return {name: np.array(values[name], np.float32, order="C") for name in graph.outputs}
 
     return run
+
+
+def _is_large_unaligned_matrix(graph: Graph, name: str) -> bool:
+    data, reader = graph.parameters[name].data, graph.sole_reader(name)
+    is_matrix = reader is not None and reader.op == "Dense" and reader.inputs[1] == name
+    return is_matrix and data.size > _BLOCK and not data.flags.aligned
+
+
+def _dense_in_blocks(x: Array, weight: Array, bias: Array | None = None) -> Array:
+    """Aligning a block at a time stays in cache, where a whole copy would double the memory."""
+    rows = max(_BLOCK // weight.shape[1], 16)
+    blocks = (weight[first : first + rows].copy() for first in range(0, len(weight), rows))
+    y = np.concatenate([x @ block.T for block in blocks], axis=-1)
+    return y if bias is None else y + bias
 
 
 def limit_blas(threads: int | None) -> AbstractContextManager[object]:
