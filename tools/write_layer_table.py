@@ -9,8 +9,8 @@ from pathlib import Path
 from ir_convert.diagnostics.support import as_markdown, op_support
 from ir_convert.frontends.caffe import LAYERS
 from ir_convert.frontends.darknet.activations import ACTIVATIONS
+from ir_convert.frontends.darknet.assemble import SECTIONS
 from ir_convert.frontends.darknet.dialect import DIALECTS
-from ir_convert.frontends.darknet.network import SECTIONS
 from ir_convert.opdef import OPS, Op
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "layers.md"
