@@ -82,7 +82,7 @@ def suppress(
                 limit *= np.float32(eta)
             overlaps = box_overlaps(best, others)
             if distance_power:
-                near = np.flatnonzero(overlaps > min(limit, 0))  # the others stay in any case
+                near = np.flatnonzero(overlaps > min(overlap, 0))  # the others stay in any case
                 overlaps[near] -= box_distances(best, others[:, near]) ** distance_power
             worst = np.fmax(worst[1:], overlaps)
             if not (stays := worst <= limit).all():
