@@ -16,7 +16,7 @@ from ir_convert.shapes import pinned
 
 _READERS = {
     "caffe": "ir_convert.frontends.caffe",
-    "darknet": "ir_convert.frontends.darknet",
+    "darknet": "ir_convert.frontends.darknet.reader",
     "ir": "ir_convert.irfile",
     "onnx": "ir_convert.frontends.onnx",
 }

@@ -28,7 +28,7 @@ TOO_MUCH = {
     "text.cfg": NET + "#" * MAX_TEXT_BYTES,
 }
 UNDER_A_CAP = """
-import resource, sys, ir_convert, ir_convert.frontends.caffe, ir_convert.frontends.darknet
+import resource, sys, ir_convert, ir_convert.frontends.caffe, ir_convert.frontends.darknet.reader
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (used + (300 << 20),) * 2)
 for path in sys.argv[1:]:
