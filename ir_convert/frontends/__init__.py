@@ -83,7 +83,7 @@ class ReadOptions:
             require(choice in READINGS[topic], f"{topic} can be read as {READINGS[topic]}")
 
 
-def check_fresh(count: int, file: str) -> None:
+def check_fresh(count: int, model: str) -> None:
     """Refuse to draw more initial weights than the limit allows."""
-    fault = f"{file} calls for {count:,} initial weights; the limit is {MAX_FRESH:,}"
+    fault = f"{model} calls for {count:,} initial weights; the limit is {MAX_FRESH:,}"
     require(count <= MAX_FRESH, fault)

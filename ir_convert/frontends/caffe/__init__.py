@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ir_convert.errors import ModelError, ModelWarning, require
 from ir_convert.files import is_binary, mapped
-from ir_convert.frontends import READINGS, ReadOptions, check_fresh
+from ir_convert.frontends import READINGS, ReadOptions
 from ir_convert.frontends.caffe.blob import Blob
 from ir_convert.frontends.caffe.build import NetBuilder
 from ir_convert.frontends.caffe.caffemodel import Caffemodel, read_caffemodel
@@ -72,7 +72,6 @@ def _build(net: Net, model: Caffemodel | None, mean: Blob | None, options: ReadO
     if not builder.shop.fresh:
         return graph
     # Weights are drawn only now that the net is known to be sound.
-    check_fresh(builder.shop.fresh_count, net.path.name)
     builder = builder_for(fitted)
     builder.shop.runs_fillers = True
     with warnings.catch_warnings(action="ignore", category=ModelWarning):  # they were given above

@@ -10,7 +10,7 @@ import numpy as np
 from ir_convert.builder import GraphBuilder
 from ir_convert.draft import Tensor
 from ir_convert.errors import ModelError, require
-from ir_convert.frontends import ReadOptions
+from ir_convert.frontends import ReadOptions, check_fresh
 from ir_convert.frontends.caffe.blob import Blob
 from ir_convert.frontends.caffe.fillers import constant, fill
 from ir_convert.frontends.caffe.forks import Forks
@@ -70,6 +70,7 @@ class Site:
             raise ModelError(self._misfit(index, shape))
         self.shop.fresh[self.layer] = None
         self.shop.fresh_count += prod(shape)
+        check_fresh(self.shop.fresh_count, "the net so far")
         if not self.shop.runs_fillers:
             return np.broadcast_to(np.float32(0), shape)
         return fill(filler or constant(0), shape, self.shop.random)
