@@ -110,6 +110,12 @@ def selection(case):
     ]
 
 
+def channels_last(case):
+    x = case.conv(case.map(), case.pick(6, 16, 21))
+    moved = ops.transpose(x, order=(0, 2, 3, 1))
+    return [moved, ops.flatten(moved), case.conv(moved, 5)]
+
+
 def dense(case):
     x = ops.flatten(ops.relu(case.map(most=6)))
     outputs = case.pick(5, 64, 300)
@@ -176,6 +182,7 @@ KINDS = [
     grouped_convolution,
     depthwise_convolution,
     transposed_convolution,
+    channels_last,
     dense,
     large_dense,
     softmax,

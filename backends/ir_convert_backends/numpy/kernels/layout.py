@@ -93,7 +93,7 @@ def pad_map(x: Array, pads: Ints, value: float = 0.0) -> Array:
 
 
 def checked_indices(indices: Array, size: int) -> Any:
-    if not np.all((indices >= 0) & (indices < size)):
+    if indices.size and not 0 <= indices.min() <= indices.max() < size:
         raise ModelError(f"an index lies outside 0 to {size - 1}")
     return np.asarray(indices, np.intp)
 

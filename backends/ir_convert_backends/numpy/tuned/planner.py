@@ -86,7 +86,8 @@ def _find_layers(graph: Graph) -> dict[Node, Layer]:
             layer.head, layer.nodes = node, run[:-1] + layer.nodes
             layers[layer.last] = layer
             taken.update(layer.nodes)
-            at_hand.add(layer.last.output)
+            if node.op != "Transpose":  # whose result is an array
+                at_hand.add(layer.last.output)
     return {node: layers[node] for node in graph.nodes if node in layers}
 
 

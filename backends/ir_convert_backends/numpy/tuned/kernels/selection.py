@@ -7,7 +7,17 @@ from ir_convert_backends.numpy.tuned.native.kernel import Kernel, call, jit
 from ir_convert_backends.numpy.tuned.native.memory import Place
 from ir_convert_backends.numpy.tuned.native.processor import LANES
 from ir_convert_backends.numpy.tuned.native.program import Step
-from ir_convert_backends.numpy.tuned.native.tracing import Floats
+from ir_convert_backends.numpy.tuned.native.tracing import (
+    INT,
+    INT32,
+    Floats,
+    Integers,
+    Value,
+    builder,
+    code_of,
+    select,
+    traced,
+)
 from ir_convert_backends.numpy.tuned.native.vectors import clamp, exp, load, store
 
 
@@ -37,39 +47,44 @@ def softmax_step(x: Map, y: Map) -> Step:
     return Step(_softmax, tasks, (x, y, each), each * x.channels)
 
 
-@jit
-def _is_after(values: Floats, a: float, b: float) -> bool:
-    """Whether index a ranks behind index b: by value, NaN last, and then by index."""
-    first, second = values[int(a)], values[int(b)]
-    if first < second or first > second:
-        return bool(first < second)
-    return a > b if np.isnan(first) == np.isnan(second) else bool(np.isnan(first))
+@traced
+def _key(value: float, index: int) -> int:
+    """An integer that is smaller for a better rank: by falling value, NaN last, then by index."""
+    bits = Value(builder().sext(builder().bitcast(code_of(value + 0.0), INT32), INT))  # no -0
+    order = select(bits < 0, bits & 0x7FFFFFFF, 0 - bits)
+    key: int = select(value != value, 0x7FFFFFFF, order) * (1 << 32) + index
+    return key
+
+
+@traced
+def _as_integers(at: Floats) -> Integers:
+    return Value(builder().bitcast(at.code, INT.as_pointer()))
 
 
 @jit
-def _sink(values: Floats, heap: Floats, size: int, at: int, index: float) -> None:
-    """Put an index at or below a place in a heap whose root ranks last."""
+def _sink(heap: Integers, size: int, at: int, key: int) -> None:
+    """Put a key at or below a place in a heap whose root is the largest."""
     while 2 * at + 1 < size:
         child = 2 * at + 1
-        if child + 1 < size and _is_after(values, heap[child + 1], heap[child]):
-            child += 1
-        if not _is_after(values, heap[child], index):
+        child += heap[min(child + 1, size - 1)] > heap[child]
+        if heap[child] < key:
             break
         heap[at], at = heap[child], child
-    heap[at] = index
+    heap[at] = key
 
 
 @Kernel
 def _rank(task: int, scratch: Floats, x: Floats, size: int, y: Floats, count: int) -> None:
-    values, heap = x + task * size, y + task * count
+    values, heap = x + task * size, _as_integers(scratch)
     for at in range(count - 1, -1, -1):
-        _sink(values, heap, count, at, float(at))
+        _sink(heap, count, at, _key(values[at], at))
     for index in range(count, size):
-        if _is_after(values, heap[0], float(index)):
-            _sink(values, heap, count, 0, float(index))
-    for end in range(count - 1, 0, -1):
-        displaced, heap[end] = heap[end], heap[0]
-        _sink(values, heap, end, 0, displaced)
+        key = _key(values[index], index)
+        if key < heap[0]:
+            _sink(heap, count, 0, key)
+    for end in range(count - 1, -1, -1):
+        y[task * count + end] = heap[0] & 0xFFFFFFFF
+        _sink(heap, end, 0, heap[end])
 
 
 LONGEST_RANKING = 1 << 24
@@ -78,7 +93,7 @@ LONGEST_RANKING = 1 << 24
 
 def rank_step(x: Place, rows: int, size: int, y: Place, count: int) -> Step:
     """The indices of each row's `count` largest values, best first."""
-    return Step(_rank, rows, (x, size, y, count))
+    return Step(_rank, rows, (x, size, y, count), 2 * count)
 
 
 @jit
@@ -121,15 +136,15 @@ def _suppress(
 ) -> None:
     boxes += task // classes * count * 4
     scores, kept = scores + task * count, kept + task * count
-    passing, found = 0, 0
+    ranking, passing, found = scratch + 4 * count, 0, 0
     for index in range(count):
         kept[index] = 0
         passing += scores[index] > threshold
     if passing:
-        call(ranker, 0, scratch, scores, count, scratch, passing)
-    winners = scratch + count  # as (coordinate, box)
+        call(ranker, 0, scratch, scores, count, ranking, passing)
+    winners = scratch  # as (coordinate, box)
     for rank in range(passing):
-        box, clashes = boxes + int(scratch[rank]) * 4, 0
+        box, clashes = boxes + int(ranking[rank]) * 4, 0
         for other in range(found):
             clashes += _overlap(box, winners + other, count) > overlap
         if clashes and distance_power:  # the penalty is dear, and can only lower an overlap
@@ -140,7 +155,7 @@ def _suppress(
                     penalty = _distance(box, winners + other, count) ** distance_power
                     clashes += share - penalty > overlap
         if not clashes:
-            kept[int(scratch[rank])] = 1
+            kept[int(ranking[rank])] = 1
             for coordinate in range(4):
                 winners[coordinate * count + found] = box[coordinate]
             found += 1

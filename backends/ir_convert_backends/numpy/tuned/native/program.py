@@ -139,11 +139,12 @@ class Program:
     def _launch(self, stretch: _Stretch, space: _Workspace, values: Values) -> None:
         arrays = []
         for buffer, entries in stretch.named.items():
-            if buffer.name not in values:
-                values[buffer.name] = np.empty(buffer.shape, np.float32)
-            array = np.require(values[buffer.name], np.float32, ("C", "A"))
-            if array.shape != buffer.shape:
+            if (array := values.get(buffer.name)) is None:
+                array = values[buffer.name] = np.empty(buffer.shape, np.float32)
+            elif array.shape != buffer.shape:
                 raise ValueError(f"{buffer.name} has shape {array.shape}, not {buffer.shape}")
+            elif not (array.dtype == np.float32 and array.flags.carray):
+                array = np.require(array, np.float32, ("C", "A"))
             base = array.ctypes.data
             for index, offset in entries:
                 space.table[index] = base + 4 * offset
