@@ -5,14 +5,12 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 from ir_convert.errors import ModelError, suggestion
 from ir_convert.graph import Array, Call, Graph
 from ir_convert.opdef import find_op
 
-H = TypeVar("H")
-F = TypeVar("F")
 Arrays = Mapping[str, Array]
 Runner = Callable[[Arrays], dict[str, Array]]
 Condition = Callable[[Call], object]
@@ -23,7 +21,7 @@ def always(call: Call) -> bool:
     return True
 
 
-class OpTable(Generic[H]):
+class OpTable[H]:
     """A backend's handlers, by op. What it lacks reaches it decomposed: see `legalize`."""
 
     def __init__(self) -> None:
@@ -33,7 +31,7 @@ class OpTable(Generic[H]):
         """Handle the calls of `op` that `when` accepts. The first handler that fits is used."""
         self._entries.setdefault(find_op(op).name, []).append((when, handler))
 
-    def register(self, *ops: str, when: Condition = always) -> Callable[[F], F]:
+    def register[F](self, *ops: str, when: Condition = always) -> Callable[[F], F]:
         """`add`, as a decorator."""
 
         def decorate(handler: Any) -> Any:

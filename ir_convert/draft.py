@@ -23,7 +23,7 @@ END = 2**62  # a slice's stop when it runs to the end of its axis, however long
 class Tensor:
     """A value in a graph being built. Arithmetic on it adds nodes, with NumPy's broadcasting."""
 
-    builder: "Draft"
+    builder: Draft
     shape: Shape
     name: str = ""
     """Empty until someone names it; `build` names the rest after their layers."""
@@ -35,7 +35,7 @@ class Tensor:
     def rank(self) -> int:
         return len(self.shape)
 
-    def constant(self, value: Operand) -> "Tensor":
+    def constant(self, value: Operand) -> Tensor:
         """`value` as a tensor of the same graph."""
         return value if isinstance(value, Tensor) else self.builder.constant(value)
 
@@ -43,7 +43,7 @@ class Tensor:
         """`sizes`, declared as about to be built into the graph."""
         return self.builder.fixed(*sizes)
 
-    def reshape(self, *sizes: int) -> "Tensor":
+    def reshape(self, *sizes: int) -> Tensor:
         """Reshape to `sizes`, which may be free and may hold a -1."""
         if len(sizes) == self.rank and sizes == self.shape and not is_free(*sizes[1:]):
             return self
@@ -59,48 +59,48 @@ class Tensor:
             result.shape = tuple(asked if is_free(asked) else size for asked, size in pairs)
         return result
 
-    def transpose(self, *order: int) -> "Tensor":
+    def transpose(self, *order: int) -> Tensor:
         return self.builder.apply("Transpose", [self], {"order": order})
 
-    def slice(self, axis: int, start: int, stop: int = END, step: int = 1) -> "Tensor":
+    def slice(self, axis: int, start: int, stop: int = END, step: int = 1) -> Tensor:
         attrs = {"axis": axis, "start": start, "stop": stop, "step": step}
         return self.builder.apply("Slice", [self], attrs)
 
-    def maximum(self, other: Operand) -> "Tensor":
+    def maximum(self, other: Operand) -> Tensor:
         return self._binary("Max", self, other)
 
-    def minimum(self, other: Operand) -> "Tensor":
+    def minimum(self, other: Operand) -> Tensor:
         return self._binary("Min", self, other)
 
-    def __add__(self, other: Operand) -> "Tensor":
+    def __add__(self, other: Operand) -> Tensor:
         return self if _is_number(other, 0) else self._binary("Add", self, other)
 
-    def __sub__(self, other: Operand) -> "Tensor":
+    def __sub__(self, other: Operand) -> Tensor:
         return self if _is_number(other, 0) else self._binary("Sub", self, other)
 
-    def __mul__(self, other: Operand) -> "Tensor":
+    def __mul__(self, other: Operand) -> Tensor:
         return self if _is_number(other, 1) else self._binary("Mul", self, other)
 
-    def __truediv__(self, other: Operand) -> "Tensor":
+    def __truediv__(self, other: Operand) -> Tensor:
         return self if _is_number(other, 1) else self._binary("Div", self, other)
 
-    def __pow__(self, other: Operand) -> "Tensor":
+    def __pow__(self, other: Operand) -> Tensor:
         return self if _is_number(other, 1) else self._binary("Pow", self, other)
 
-    def __rsub__(self, other: Operand) -> "Tensor":
+    def __rsub__(self, other: Operand) -> Tensor:
         return self._binary("Sub", other, self)
 
-    def __rtruediv__(self, other: Operand) -> "Tensor":
+    def __rtruediv__(self, other: Operand) -> Tensor:
         return self._binary("Div", other, self)
 
-    def __neg__(self) -> "Tensor":
+    def __neg__(self) -> Tensor:
         return self * -1
 
-    def __gt__(self, other: Operand) -> "Tensor":
+    def __gt__(self, other: Operand) -> Tensor:
         """1 where this is greater, 0 elsewhere."""
         return self._binary("Greater", self, other)
 
-    def __lt__(self, other: Operand) -> "Tensor":
+    def __lt__(self, other: Operand) -> Tensor:
         return self._binary("Greater", other, self)
 
     __radd__ = __add__
@@ -109,7 +109,7 @@ class Tensor:
     def __repr__(self) -> str:
         return f"<Tensor {self.name or 'unnamed'} {describe(self.shape)}>"
 
-    def _binary(self, op: str, left: Operand, right: Operand) -> "Tensor":
+    def _binary(self, op: str, left: Operand, right: Operand) -> Tensor:
         return self.builder.apply(op, [self.constant(left), self.constant(right)], {})
 
 
@@ -271,7 +271,7 @@ class _Trace(Draft):
         return pinned(sizes)
 
 
-def _infer(op: "Op[...]", inputs: Sequence[Tensor | None], attrs: Mapping[str, Any]) -> Shape:
+def _infer(op: Op[...], inputs: Sequence[Tensor | None], attrs: Mapping[str, Any]) -> Shape:
     if op.shape_rule:
         return op.shape_rule(*inputs, **attrs)
     trace = _Trace()

@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, get_args, get_origin
+from typing import TYPE_CHECKING, Any, get_args, get_origin
 
 import numpy as np
 
@@ -20,14 +20,13 @@ from ir_convert.shapes import Shape
 if TYPE_CHECKING:
     from ir_convert.draft import Tensor
 
-P = ParamSpec("P")
 Ints = tuple[int, ...]
 Floats = tuple[float, ...]
 
-OPS: dict[str, "Op[...]"] = {}
+OPS: dict[str, Op[...]] = {}
 
 
-class Op(Generic[P]):
+class Op[**P]:
     """An op's definition. Calling it on tensors adds a node to their builder."""
 
     def __init__(self, name: str, function: Callable[P, Any]) -> None:
@@ -36,17 +35,17 @@ class Op(Generic[P]):
         OPS[name] = self
         self.name = name
         self.function = function
-        self.__doc__ = function.__doc__
+        self.__doc__, self.__wrapped__ = function.__doc__, function  # for help and signature
         self.shape_rule: Callable[..., Shape] | None = None
         self.decomposition: Callable[..., Tensor | None] | None = None
         self.is_core = False
 
-    def __call__(self, *inputs: P.args, **attrs: P.kwargs) -> "Tensor":
+    def __call__(self, *inputs: P.args, **attrs: P.kwargs) -> Tensor:
         tensors: Sequence[Any] = inputs
         result: Tensor = tensors[0].builder.apply(self.name, tensors, attrs)
         return result
 
-    def lowering(self, function: Callable[P, "Tensor | None"]) -> Callable[P, "Tensor | None"]:
+    def lowering(self, function: Callable[P, Tensor | None]) -> Callable[P, Tensor | None]:
         """Give the op a decomposition. It may return None for a form it cannot simplify."""
         self.decomposition = function
         return function
@@ -84,7 +83,7 @@ class Op(Generic[P]):
                 continue
             try:
                 complete[name] = self._converters[name](attrs[name])
-            except (TypeError, ValueError, OverflowError):
+            except TypeError, ValueError, OverflowError:
                 raise ModelError(f"{self.name} cannot have {name}={attrs[name]!r}") from None
         return complete
 
@@ -93,7 +92,7 @@ class Op(Generic[P]):
         return {name: _converter(p.annotation) for name, p in self.attributes.items()}
 
 
-def core(name: str) -> Callable[[Callable[P, Shape]], Op[P]]:
+def core[**P](name: str) -> Callable[[Callable[P, Shape]], Op[P]]:
     """Define, by its shape rule, an op that backends compute themselves."""
 
     def define(shape_rule: Callable[P, Shape]) -> Op[P]:
@@ -104,12 +103,12 @@ def core(name: str) -> Callable[[Callable[P, Shape]], Op[P]]:
     return define
 
 
-def composite(
+def composite[**P](
     name: str, shape: Callable[..., Shape] | None = None
-) -> Callable[[Callable[P, "Tensor"]], Op[P]]:
+) -> Callable[[Callable[P, Tensor]], Op[P]]:
     """Define an op by its decomposition. A `shape` rule saves tracing it for every node."""
 
-    def define(decomposition: Callable[P, "Tensor"]) -> Op[P]:
+    def define(decomposition: Callable[P, Tensor]) -> Op[P]:
         op = Op(name, decomposition)
         op.shape_rule, op.decomposition = shape, decomposition
         return op
@@ -117,11 +116,11 @@ def composite(
     return define
 
 
-def same_shape(x: "Tensor", *_: object, **__: object) -> Shape:
+def same_shape(x: Tensor, *_: object, **__: object) -> Shape:
     return x.shape
 
 
-def find_op(name: str) -> "Op[...]":
+def find_op(name: str) -> Op[...]:
     if name not in OPS:
         import_module("ir_convert.ops")  # the ops are built on this module, so they load late
     if name not in OPS:

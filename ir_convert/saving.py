@@ -1,6 +1,7 @@
 """Write a model in another format."""
 
 import inspect
+from annotationlib import Format
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -38,7 +39,7 @@ def save(
         options: Settings of the backend, such as ONNX's `opset`.
     """
     backend, path = choose_backend(Path(path), to)
-    known = inspect.signature(backend.write).parameters
+    known = inspect.signature(backend.write, annotation_format=Format.STRING).parameters
     for option in options:
         require(option in known, f"{path.suffix} files have no option {option!r}")
     with staged(path, protect) as stand_in:

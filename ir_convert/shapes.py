@@ -19,25 +19,25 @@ class Free(int):
 
     __slots__ = ()
 
-    def __add__(self, other: int) -> "Free":
+    def __add__(self, other: int) -> Free:
         return Free(int(self) + int(other)) if isinstance(other, int) else NotImplemented
 
-    def __mul__(self, other: int) -> "Free":
+    def __mul__(self, other: int) -> Free:
         return Free(int(self) * int(other)) if isinstance(other, int) else NotImplemented
 
-    def __neg__(self) -> "Free":
+    def __neg__(self) -> Free:
         return Free(-int(self))
 
-    def __sub__(self, other: int) -> "Free":
+    def __sub__(self, other: int) -> Free:
         return self.__add__(-other)
 
-    def __rsub__(self, other: int) -> "Free":
+    def __rsub__(self, other: int) -> Free:
         return (-self).__add__(other)
 
-    def __floordiv__(self, other: int) -> "Free":
+    def __floordiv__(self, other: int) -> Free:
         return Free(int(self) // int(other)) if isinstance(other, int) else NotImplemented
 
-    def __rfloordiv__(self, other: int) -> "Free":
+    def __rfloordiv__(self, other: int) -> Free:
         return Free(int(other) // int(self)) if isinstance(other, int) else NotImplemented
 
     __radd__ = __add__

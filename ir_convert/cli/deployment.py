@@ -34,7 +34,7 @@ def _scale(_: click.Context, __: click.Parameter, text: str | None) -> float | N
     above, slash, below = text.partition("/")
     try:
         return float(above) / (float(below) if slash else 1)
-    except (ValueError, ZeroDivisionError):
+    except ValueError, ZeroDivisionError:
         raise click.BadParameter(f"{text!r} is not like 0.017 or 1/255") from None
 
 
@@ -114,7 +114,7 @@ def deployed_model(command: Callable[..., None]) -> Callable[..., None]:
     return _GRAPH_OPTIONS(gather)
 
 
-def labels_beside(model: "Graph", source: ModelSource) -> str | None:
+def labels_beside(model: Graph, source: ModelSource) -> str | None:
     """A file of class names for a model that has none, announced if one is found."""
     from ir_convert.vision.labels import find_labels
 

@@ -10,9 +10,7 @@ if TYPE_CHECKING:
     from ir_convert.graph import Graph
 
 
-def export(
-    model: "Graph", source: ModelSource, output: str, to: str | None, **options: Any
-) -> None:
+def export(model: Graph, source: ModelSource, output: str, to: str | None, **options: Any) -> None:
     """Save the model without touching its source's files, and report what was written."""
     from pathlib import Path
 

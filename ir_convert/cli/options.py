@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -10,7 +10,6 @@ if TYPE_CHECKING:
     from ir_convert.frontends import LayerFunction
     from ir_convert.graph import Graph
 
-F = TypeVar("F", bound=Callable[..., Any])
 FILE = click.Path(dir_okay=False)
 DIALECT = click.Choice(["pjreddie", "alexeyab"], case_sensitive=False)
 
@@ -25,7 +24,7 @@ class ModelSource:
     def __init__(self, files: tuple[str, ...], arguments: dict[str, Any]) -> None:
         self.files, self.arguments = files, arguments
 
-    def load(self, *, to_use: bool = True, **arguments: Any) -> "Graph":
+    def load(self, *, to_use: bool = True, **arguments: Any) -> Graph:
         """The model. If it is `to_use` as it stands, say so when it has no trained weights."""
         from ir_convert.loading import load
         from ir_convert.saving import warn_if_untrained
@@ -36,7 +35,7 @@ class ModelSource:
         return model
 
 
-def stacked(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+def stacked[F: Callable[..., Any]](*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     """One decorator made of several options, which keep their order in the help."""
     return lambda command: functools.reduce(lambda f, wrap: wrap(f), reversed(decorators), command)
 
@@ -69,7 +68,7 @@ def _pairs(_: click.Context, option: click.Parameter, texts: tuple[str, ...]) ->
 
 def _layer_functions(
     context: click.Context, option: click.Parameter, texts: tuple[str, ...]
-) -> dict[str, "LayerFunction"]:
+) -> dict[str, LayerFunction]:
     functions = {}
     for layer_type, place in _pairs(context, option, texts).items():
         import runpy

@@ -4,15 +4,13 @@ import json
 import math
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from ir_convert.cli.options import stacked
 from ir_convert.errors import ModelError
 from ir_convert.text import shown
-
-T = TypeVar("T")
 
 photo_options = stacked(
     click.option(
@@ -33,7 +31,7 @@ def engine_for(images: Sequence[Path]) -> str:
     return "plain" if len(images) < 16 else "numpy"
 
 
-def each_image(
+def each_image[T](
     images: Sequence[Path], channels: int, predict: Callable[[Any], T]
 ) -> Iterator[tuple[Path, T]]:
     """Each image with its result. One that cannot be read fails the command, at its end."""

@@ -99,7 +99,7 @@ class _Trial:
     """The outputs that passed only because rounding explains them, as an ordered set."""
     evidence: dict[str, list[Array]] = field(default_factory=lambda: defaultdict(list))
 
-    def conducted(self, run: Runner) -> "_Trial":
+    def conducted(self, run: Runner) -> _Trial:
         is_cheap = sum(prod(shape) for shape in self.model.shapes.values()) <= _CHEAP_VALUES
         engine = Session(self.model, backend="plain")
         # Half precision overflows on large inputs and underflows on small ones.

@@ -25,7 +25,7 @@ def scale(values: Array) -> float:
 def gaps(expected: Array, found: Array) -> Array:
     """Each difference, as a share of `scale(expected)`. Equal NaNs agree."""
     with np.errstate(all="ignore"):
-        shares: Array = np.abs(expected - found) / np.float32(scale(expected))
+        shares: Array = np.divide(np.abs(expected - found), np.float32(scale(expected)))
     if not np.isfinite(shares).all():
         same = (expected == found) | (np.isnan(expected) & np.isnan(found))
         shares = np.where(same, np.float32(0), np.where(np.isnan(shares), np.inf, shares))

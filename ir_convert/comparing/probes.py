@@ -1,7 +1,6 @@
 """Inputs to compare on, and running another runtime on them."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 
@@ -10,8 +9,6 @@ from ir_convert.errors import ModelError
 from ir_convert.graph import Array, Graph
 from ir_convert.shapes import is_free
 from ir_convert.text import shown
-
-T = TypeVar("T")
 
 LARGE = (-128.0, 128.0)
 RANGES = ((0.0, 1.0), LARGE, (-0.01, 0.01))
@@ -38,7 +35,7 @@ def seeded_inputs(
     return inputs
 
 
-def on_seeded_inputs(
+def on_seeded_inputs[T](
     model: Graph,
     run: Callable[[Arrays], T],
     seed: int,
@@ -57,14 +54,14 @@ def on_seeded_inputs(
     return inputs, run(inputs)
 
 
-def guarded(runtime: str, action: Callable[..., T]) -> Callable[..., T]:
+def guarded[T](runtime: str, action: Callable[..., T]) -> Callable[..., T]:
     """`action`, with whatever another runtime raises turned into a `ModelError`."""
 
     def attempt(*arguments: object) -> T:
         try:
             with np.errstate(all="ignore"):
                 return action(*arguments)
-        except (ModelError, MemoryError):
+        except ModelError, MemoryError:
             raise
         except Exception as fault:
             reason = f"{type(fault).__name__}: {shown(str(fault).strip()[:500])}"

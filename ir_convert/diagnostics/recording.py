@@ -6,17 +6,17 @@ from collections.abc import Callable, Container
 from contextlib import suppress
 from math import prod
 from types import FrameType
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from ir_convert.graph import Array
 
-T = TypeVar("T")
 
-
-def recorded(run: Callable[[], T], file: str, sizes: Container[int]) -> tuple[T, dict[str, Array]]:
+def recorded[T](
+    run: Callable[[], T], file: str, sizes: Container[int]
+) -> tuple[T, dict[str, Array]]:
     """The result of `run`, and a copy of each tensor of these sizes that it was seen to make.
 
     A tensor is seen when a layer or a function in `file` returns it, or its `forward` names it.

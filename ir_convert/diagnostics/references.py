@@ -37,7 +37,7 @@ class Reference:
     notes: list[str]
 
     @classmethod
-    def of(cls, framework: str, model: Graph, files: Sequence[Path]) -> "Reference":
+    def of(cls, framework: str, model: Graph, files: Sequence[Path]) -> Reference:
         formats = FRAMEWORKS[framework]
         require(
             files and detect_format(files) in formats and not is_binary(mapped(files[0])),

@@ -1,14 +1,11 @@
 """A reader's table of functions: one for each kind of layer that its format has."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
-
-Entry = TypeVar("Entry")
-Function = TypeVar("Function", bound=Callable[..., Any])
+from typing import Any, cast
 
 
-class Table(dict[str, Entry]):
-    def register(self, *names: str) -> Callable[[Function], Function]:
+class Table[Entry](dict[str, Entry]):
+    def register[Function: Callable[..., Any]](self, *names: str) -> Callable[[Function], Function]:
         """A decorator that enters a function under these names."""
 
         def enter(function: Function) -> Function:

@@ -32,7 +32,7 @@ def _counts(x: Tensor, kernel: Ints, strides: Ints, pads: Ints, rounding: Roundi
     require(min(counts) > 0, fault)
     # Rounding up pads the map as far as its last window reaches.
     reach = ((n - 1) * step + size for n, step, size in zip(counts, strides, kernel, strict=True))
-    check_size((*x.shape[:2], *map(max, reach, x.shape[2:])))
+    check_size((*x.shape[:2], *map(max, reach, x.shape[2:], strict=True)))
     return counts
 
 

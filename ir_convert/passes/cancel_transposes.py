@@ -84,7 +84,7 @@ class _View:
     order: Ints
 
     @classmethod
-    def of(cls, tensor: Tensor) -> "_View":
+    def of(cls, tensor: Tensor) -> _View:
         return cls(tensor, tuple(range(tensor.rank)))
 
     @property
@@ -98,7 +98,7 @@ class _View:
         long = [axis for axis in self.order if shape[axis] > 1 or is_free(shape[axis])]
         return long == sorted(long)
 
-    def transposed(self, order: Ints) -> "_View":
+    def transposed(self, order: Ints) -> _View:
         return _View(self.base, tuple(self.order[axis] for axis in order))
 
 

@@ -38,7 +38,7 @@ class _Affine:
     gain: Array | None = None
     bias: Array | None = None
 
-    def then(self, op: str, operand: Array) -> "_Affine":
+    def then(self, op: str, operand: Array) -> _Affine:
         if op == "Mul":
             gain = operand if self.gain is None else self.gain * operand
             return replace(self, gain=gain, bias=None if self.bias is None else self.bias * operand)
@@ -57,7 +57,7 @@ class _Fuser(Replay):
         self.upsampled: dict[str, tuple[Tensor, Ints]] = {}
         """For each Upsample made so far, its input and its factors."""
 
-    def fuse(self, rules: tuple[Callable[["_Fuser", Node], Tensor | None], ...]) -> Graph:
+    def fuse(self, rules: tuple[Callable[[_Fuser, Node], Tensor | None], ...]) -> Graph:
         def first_that_fits(node: Node) -> Tensor | None:
             return next(filter(None, (rule(self, node) for rule in rules)), None)
 

@@ -25,7 +25,7 @@ class Replay:
     def inputs(self, node: Node) -> list[Tensor | None]:
         return [self.tensors[name] if name else None for name in node.inputs]
 
-    def run(self, replace: Callable[[Node], Tensor | None] = lambda node: None) -> "Replay":
+    def run(self, replace: Callable[[Node], Tensor | None] = lambda node: None) -> Replay:
         """Copy every node for which `replace` does not return a tensor of its own."""
         for node in self.graph.nodes:
             with located(node), self.draft.layer(node.origin):

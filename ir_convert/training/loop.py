@@ -125,7 +125,7 @@ class Run:
                     return
                 saving.run_if_due(trainer.iteration, self._save)
 
-    def _record(self, seconds: float, progress: "_Progress") -> None:
+    def _record(self, seconds: float, progress: _Progress) -> None:
         if self._log:
             trainer = self._trainer
             loss, rate = trainer.batch_loss or 0.0, trainer.learning_rate

@@ -62,7 +62,7 @@ def _read(path: Path, until: int) -> list[Row]:
         try:
             batch, images, *rest = line.split(",")
             rows.append(Row(int(batch), int(images), *map(float, rest)))
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise ModelError(f"{path}:{number}: this is no row of a log: move the file") from None
     return [row for row in rows if row.batch <= until]
 

@@ -39,7 +39,7 @@ class Stop:
     """Those that also use their stored statistics, and do not decay."""
 
     @classmethod
-    def of(cls, model: Graph, iteration: int = 0) -> "Stop":
+    def of(cls, model: Graph, iteration: int = 0) -> Stop:
         marks = [_mark(node) for node in model.nodes]
         if dialect_of(model) is not ALEXEYAB:
             return cls(_through_last(model, [mark != 0 for mark in marks]))

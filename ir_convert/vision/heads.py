@@ -51,7 +51,7 @@ class Selection:
     distance_power: float = 0.0
 
     @classmethod
-    def of(cls, model: Graph, threshold: float | None, nms: float | None) -> "Selection":
+    def of(cls, model: Graph, threshold: float | None, nms: float | None) -> Selection:
         """The defaults of the model's own framework, where an argument is None."""
         for name, value in {"threshold": threshold, "nms": nms}.items():
             require(value is None or 0 <= value <= 1, f"{name} must be 0 to 1, not {value}")

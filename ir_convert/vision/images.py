@@ -88,7 +88,7 @@ def _read_file(path: Path, channels: int, at_least: int | None) -> Pixels:
                 return _pixels(_upright(image), channels)
         except UnidentifiedImageError:
             raise ModelError(f"{path} is not an image in {', '.join(_FORMATS)} format") from None
-        except (OSError, MemoryError):
+        except OSError, MemoryError:
             raise
         except Exception as fault:  # on a damaged file, each of Pillow's readers fails its own way
             raise ModelError(f"{path}: {fault}") from None

@@ -1,7 +1,7 @@
 """Run a detector or a classifier on images."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import batched
 from typing import NamedTuple
 
 import numpy as np
@@ -53,8 +53,7 @@ class _Predictor:
 
     def _batches(self, images: Iterable[ImageLike], size: int) -> Iterator[tuple[Array, Array]]:
         require(size > 0, f"a batch cannot hold {size} images")
-        waiting = iter(images)
-        while batch := list(islice(waiting, size)):
+        for batch in batched(images, size, strict=False):
             yield self.preprocessing(batch)
 
     def _run(self, *arrays: ArrayLike) -> Array:

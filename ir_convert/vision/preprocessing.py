@@ -50,7 +50,7 @@ class Preprocessing:
         mean: Mean | None = None,
         scale: float | None = None,
         bgr: bool | None = None,
-    ) -> "Preprocessing":
+    ) -> Preprocessing:
         """What the model's own framework does, except where an argument says otherwise."""
         channels, height, width = pinned(model.inputs[image_input(model)][1:])
         require(
@@ -84,7 +84,7 @@ class Preprocessing:
         """For each of the network's channels, which of the image's it is."""
         return ([2, 1, 0, 3] if self.bgr else [0, 1, 2, 3])[: self.shape[0]]
 
-    def __call__(self, images: "Iterable[ImageLike]") -> tuple[Array, Array]:
+    def __call__(self, images: Iterable[ImageLike]) -> tuple[Array, Array]:
         """A batch for the network, and the height and width of each image."""
         from ir_convert.vision.images import read_image
 
@@ -161,7 +161,7 @@ def _stated_mean(known: Mapping[str, Any]) -> Any:
         return known.get("mean", 0)
     try:
         return np.frombuffer(base64.b64decode(image["data"]), "<f4").reshape(image["shape"][-3:])
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         raise ModelError("the mean image in the model's metadata is damaged") from None
 
 
@@ -181,7 +181,7 @@ def _means(mean: Mean, channels: int) -> Array:
         mean = _read_mean(Path(mean))
     try:
         means = np.asarray(mean, np.float32)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ModelError("the mean must be numbers") from None
     means = means[0] if means.ndim == 4 and len(means) == 1 else means
     found, means = describe(means.shape), means.reshape(-1, 1, 1) if means.ndim < 2 else means

@@ -118,7 +118,7 @@ def _peak(process: int) -> float:
     return int(found[1]) * 1024 / 1e6 if found else math.nan
 
 
-def _ask(worker: "subprocess.Popen[bytes]", seconds: float) -> list[float]:
+def _ask(worker: subprocess.Popen[bytes], seconds: float) -> list[float]:
     """The time of each run, or nothing if the worker has died."""
     assert worker.stdin and worker.stdout
     worker.stdin.write(f"{seconds}\n".encode())

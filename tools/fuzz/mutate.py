@@ -109,7 +109,7 @@ def mutate_message(root: Message, random: Random, words: list[str]) -> None:
             value.SetInParent()
         else:
             setattr(message, field.name, _scalar(field, random, words))
-    except (IndexError, ValueError):
+    except IndexError, ValueError:
         pass  # the field cannot hold that, so this round changes nothing
 
 

@@ -76,7 +76,7 @@ class Chain:
         }
         self.reasons: dict[Node, str] = {}
 
-    def run(self) -> "Chain":
+    def run(self) -> Chain:
         for node in self.graph.nodes:
             self._visit(node)
         return self

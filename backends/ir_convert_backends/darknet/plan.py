@@ -6,7 +6,7 @@ import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +23,6 @@ from ir_convert.limits import MAX_NODES
 from ir_convert.names import UniqueNames
 from ir_convert.shapes import Shape, describe
 
-T = TypeVar("T")
 Trees = Mapping[tuple[int, ...], str]
 """The name of the companion file of each class hierarchy, by its list of parents."""
 
@@ -41,7 +40,7 @@ class Alias:
         return f"# {json.dumps(self.name)} is {self.place}, {describe(self.sample)}\n"
 
     @classmethod
-    def all_in(cls, cfg: str) -> list["Alias"]:
+    def all_in(cls, cfg: str) -> list[Alias]:
         found = re.findall(r'(?m)^# (".*") is (\w+), ([0-9x]+)$', cfg)
         return [
             cls(json.loads(name), place, tuple(map(int, sizes.split("x"))))
@@ -93,7 +92,7 @@ def _settings(section: Section) -> dict[str, str]:
     return {key: value for key, value in section.values.items() if re.fullmatch(r"\w+", key)}
 
 
-def _source_fact(graph: Graph, key: str, default: T) -> T:
+def _source_fact[T](graph: Graph, key: str, default: T) -> T:
     """An entry of the graph's darknet metadata, which may have come from a damaged IR file."""
     facts = graph.metadata.get("darknet", {})
     value: T = facts.get(key, default) if isinstance(facts, dict) else facts
@@ -113,7 +112,7 @@ def header_for(graph: Graph, dialect: Dialect) -> Header:
     try:
         header = Header(tuple(version), _source_fact(graph, "seen", graph.metadata.get("seen", 0)))
         header.to_bytes()
-    except (TypeError, ValueError, struct.error):
+    except TypeError, ValueError, struct.error:
         raise ModelError("the metadata's version and seen do not make a weights header") from None
     return header
 

@@ -67,7 +67,7 @@ def batch_norm(
     **attrs: Any,
 ) -> Any:
     gain = torch.ones_like(mean) if gain is None else gain
-    return _BatchNorm.apply(x, gain, bias, (mean, variance), attrs)  # type: ignore[no-untyped-call]
+    return _BatchNorm.apply(x, gain, bias, (mean, variance), attrs)
 
 
 class _Detour(torch.autograd.Function):
@@ -83,7 +83,7 @@ class _Detour(torch.autograd.Function):
 @OVERRIDES.register("Detour")
 def detour(value: Tensor, path: Tensor | None = None) -> Any:
     value = value.detach()
-    return value if path is None else _Detour.apply(value, path)  # type: ignore[no-untyped-call]
+    return value if path is None else _Detour.apply(value, path)
 
 
 # PyTorch shares a delta between equal values, and its clamp has slope 1 at the bounds.

@@ -69,7 +69,7 @@ def roi_bins(start: int, end: int, bins: int) -> list[slice]:
     edges = torch.arange(bins + 1) * (torch.tensor(max(end - start + 1, 1)) / bins)
     low = (edges[:-1].floor().long() + start).clamp(min=0).tolist()
     high = (edges[1:].ceil().long() + start).clamp(min=0).tolist()
-    return list(map(slice, low, high))
+    return [slice(*edges) for edges in zip(low, high, strict=True)]
 
 
 def roi_pool(

@@ -38,7 +38,7 @@ class TorchLearner:
 
     def plan(
         self, graph: Graph, values: Mapping[str, torch.Tensor], sums: Mapping[str, torch.Tensor]
-    ) -> "TorchPlan":
+    ) -> TorchPlan:
         stored = {name: value.detach() for name, value in values.items()}
         for name, total in sums.items():
             stored[name].requires_grad_().grad = total  # autograd adds to a gradient in place

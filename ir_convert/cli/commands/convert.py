@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 @model_source
 @deployed_model
 def command(
-    source: ModelSource, model: "Graph", output: str, to: str | None, verify: bool, **options: Any
+    source: ModelSource, model: Graph, output: str, to: str | None, verify: bool, **options: Any
 ) -> None:
     """Write a model in another format, and check the result."""
     options["dialect"] = options.pop("target_dialect")

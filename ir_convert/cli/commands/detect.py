@@ -42,7 +42,7 @@ def command(
             write_image(draw_boxes(file, boxes), pictures[file])
 
 
-def _picture_paths(files: "list[Path]", draw: str) -> "dict[Path, Path]":
+def _picture_paths(files: list[Path], draw: str) -> dict[Path, Path]:
     """Where each image's picture goes. None replaces an image, or another picture."""
     from pathlib import Path
 

@@ -16,6 +16,6 @@ if TYPE_CHECKING:
 @click.option("-o", "--output", required=True, type=FILE, metavar="FILE.py", help="Where to write.")
 @model_source
 @deployed_model
-def command(source: ModelSource, model: "Graph", to: str, output: str) -> None:
+def command(source: ModelSource, model: Graph, to: str, output: str) -> None:
     """Write a model as standalone Python source, with its weights."""
     export(model, source, output, to)

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 @deployed_model
 def command(
     source: ModelSource,
-    model: "Graph",
+    model: Graph,
     against: str,
     image: str | None,
     arrays: str | None,

@@ -29,7 +29,7 @@ class Blob:
     pieces: list[memoryview]
 
     @classmethod
-    def decode(cls, data: memoryview) -> "Blob":
+    def decode(cls, data: memoryview) -> Blob:
         """A BlobProto. Its values stay where they are in the file."""
         numbers: dict[int, int] = {}
         parts: dict[int, list[memoryview]] = {}
@@ -63,7 +63,7 @@ class Blob:
             header.shape.CopyFrom(caffe.BlobShape(dim=self.shape))
         return [header.SerializeToString(), *nested(_DATA, [raw_floats(self.values())])]
 
-    def viewed_as(self, other: "Blob") -> "Blob":
+    def viewed_as(self, other: Blob) -> Blob:
         return replace(self, shape=other.shape, is_legacy=other.is_legacy)
 
     def fits(self, shape: Shape) -> bool:

@@ -20,11 +20,11 @@ class Field:
     """One setting. A binary file's have no line, and its unknown ones are named by number."""
 
     name: str
-    value: "str | int | float | list[Field]"
+    value: str | int | float | list[Field]
     line: int = 0
 
     @property
-    def children(self) -> list["Field"]:
+    def children(self) -> list[Field]:
         return self.value if isinstance(self.value, list) else []
 
 
@@ -71,7 +71,7 @@ def bind(fields: list[Field], message: Message, path: tuple[str, ...] = ()) -> I
                     getattr(message, name).append(value)
                 else:
                     setattr(message, name, value)
-            except (KeyError, OverflowError, TypeError, ValueError):
+            except KeyError, OverflowError, TypeError, ValueError:
                 found = "a block" if isinstance(field.value, list) else repr(field.value)[:60]
                 yield Misfit(here, field.line, f"must be {_expected(descriptor)}, not {found}")
 

@@ -14,7 +14,7 @@ def constant(value: float) -> caffe.FillerParameter:
     return caffe.FillerParameter(type="constant", value=value)
 
 
-def fill(filler: caffe.FillerParameter, shape: Shape, random: "np.random.Generator") -> Array:
+def fill(filler: caffe.FillerParameter, shape: Shape, random: np.random.Generator) -> Array:
     def uniform(low: float, high: float) -> Array:
         return random.random(shape, np.float32) * (high - low) + low
 

@@ -43,7 +43,7 @@ class Workshop:
     """Until the whole net is known to be sound, zeros stand in for the fillers' values."""
 
     @cached_property
-    def random(self) -> "np.random.Generator":
+    def random(self) -> np.random.Generator:
         return np.random.default_rng(self.options.seed)
 
 

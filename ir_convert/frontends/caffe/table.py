@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from ir_convert.draft import Tensor
 from ir_convert.errors import ModelError
@@ -12,7 +12,6 @@ if TYPE_CHECKING:
 
 MANY = 2**31
 Build = Callable[["Site"], Tensor | Sequence[Tensor]]
-B = TypeVar("B", bound=Build)
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ LAYERS: dict[str, LayerType] = {}
 """The computing layers, by type. Importing `layers` fills it."""
 
 
-def layer_type(
+def layer_type[B: Build](
     *names: str,
     reads: str = "",
     bottoms: int | tuple[int, int] = 1,

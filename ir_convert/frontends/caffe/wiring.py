@@ -13,9 +13,9 @@ class Value:
     """What a blob holds between two writes."""
 
     blob: str
-    writer: "Step"
+    writer: Step
     name: str = ""
-    readers: list["Step"] = field(default_factory=list)
+    readers: list[Step] = field(default_factory=list)
 
 
 @dataclass(eq=False)

@@ -41,7 +41,7 @@ class Section:
     """By line, what darknet passes over."""
 
     @classmethod
-    def of(cls, origin: Origin) -> "Section":
+    def of(cls, origin: Origin) -> Section:
         """The section that a node came from."""
         return cls(origin.type, dict(origin.options), origin.line)
 

@@ -21,7 +21,7 @@ class Dialect:
     """By section, the keys that change inference and that the other fork ignores."""
 
     @property
-    def other(self) -> "Dialect":
+    def other(self) -> Dialect:
         return PJREDDIE if self is ALEXEYAB else ALEXEYAB
 
     def uses(self, sections: Sequence[Section]) -> Iterator[str]:

@@ -54,7 +54,7 @@ def _tree(net: Network, section: Section) -> dict[str, Any]:
         if fields := line.split():
             try:
                 parents.append(int(fields[1]))
-            except (IndexError, ValueError):
+            except IndexError, ValueError:
                 raise ModelError(f"{path}:{number}: expected a name and a parent's index") from None
             require(-1 <= parents[-1] < len(parents) - 1, f"{path}:{number}: no such parent yet")
     require(parents, f"{path} lists no classes")

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +15,6 @@ from ir_convert.names import UniqueNames
 from ir_convert.opdef import Floats, Ints
 from ir_convert.schema import graph as schema
 from ir_convert.shapes import Shape
-
-T = TypeVar("T", bool, int, float, str)
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,9 @@ class Layer:
         value = attribute(self.node.attr[name])
         return value.decode("utf-8", "replace") if isinstance(value, bytes) else value
 
-    def get(self, name: str, kind: type[T], default: T | None = None) -> T:
+    def get[T: (bool, int, float, str)](
+        self, name: str, kind: type[T], default: T | None = None
+    ) -> T:
         if name not in self and default is not None:
             return default
         value = self.raw(name)

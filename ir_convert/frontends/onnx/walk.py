@@ -143,5 +143,5 @@ class Walk:
         if op == "Cast":
             return element_type(attrs["to"])
         if op == "ConstantOfShape":
-            return np.asarray(attrs.get("value", np.float32(0))).dtype
+            return np.result_type(attrs.get("value", np.float32(0)))
         return types[1] if op in ("CastLike", "Where") else types[0]

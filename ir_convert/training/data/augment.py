@@ -129,7 +129,7 @@ class _Span:
     start: float
     end: float
 
-    def shifted(self, cut: float, *, before: bool) -> "_Span":
+    def shifted(self, cut: float, *, before: bool) -> _Span:
         """Moved so that what is in view ends at a mosaic's cut, or begins there."""
         edges = self.start, self.end
         shift = cut - (min(max(edges), 1) if before else max(min(edges), 0))

@@ -4,16 +4,12 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _FEW_CORES = 4
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return os.process_cpu_count() or 1
 
 
 def loader_threads(*, in_memory: bool = False, on_cpu: bool = True) -> int:
@@ -27,7 +23,7 @@ def loader_threads(*, in_memory: bool = False, on_cpu: bool = True) -> int:
     return max(1, min(cores() // 2, 8))
 
 
-def ahead(function: Callable[[T], R], items: Iterable[T], workers: int) -> Generator[R, None, None]:
+def ahead[T, R](function: Callable[[T], R], items: Iterable[T], workers: int) -> Generator[R]:
     """`map`, in order. Unlike an executor's, it never holds more than a few results.
 
     With no workers, each result is made when it is asked for.

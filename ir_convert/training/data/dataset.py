@@ -3,9 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain
+from itertools import batched, chain
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import xxhash
@@ -21,8 +20,6 @@ from ir_convert.vision.heads import class_count, darknet_heads, is_detector
 from ir_convert.vision.images import Pixels
 from ir_convert.vision.labels import read_labels
 from ir_convert.vision.preprocessing import image_input
-
-T = TypeVar("T")
 
 _FAULTS_SHOWN = 20
 _CHUNK = 64
@@ -131,7 +128,7 @@ def _boxes(entries: Sequence[Entry], classes: int, images: Images, where: Path) 
     return rows
 
 
-def _checked(
+def _checked[T](
     entries: Sequence[Entry], read_truth: Callable[[Entry], T], images: Images, where: Path
 ) -> Iterator[T]:
     """Each entry's truth. The faults of all images and labels are raised together, at the end."""
@@ -165,5 +162,5 @@ def _decoded(entries: Sequence[Entry], images: Images) -> Iterator[tuple[Entry, 
             return entry, entry.blame(str(fault))
         return entry, None
 
-    chunks = (entries[start : start + _CHUNK] for start in range(0, len(entries), _CHUNK))
+    chunks = batched(entries, _CHUNK, strict=False)
     return chain.from_iterable(ahead(lambda x: list(map(check, x)), chunks, min(cores(), 8)))

@@ -38,7 +38,7 @@ class Layout:
     """A .data file's values, each with its file and line."""
 
     @classmethod
-    def read(cls, source: Path) -> "Layout":
+    def read(cls, source: Path) -> Layout:
         if source.is_dir():
             return cls(source)
         settings: dict[str, tuple[str, str]] = {}

@@ -4,7 +4,7 @@ They take their time from the training step, on the same cores, so each touches 
 """
 
 from collections.abc import Callable
-from typing import TypeVar, cast
+from typing import cast
 
 import numba
 import numpy as np
@@ -12,7 +12,6 @@ import numpy as np
 from ir_convert.graph import Array
 from ir_convert.vision.images import Pixels
 
-F = TypeVar("F", bound=Callable[..., object])
 Level = np.uint8 | np.float32
 Rectangle = tuple[int, int, int, int]
 """Left, top, right and bottom, in whole pixels."""
@@ -26,7 +25,7 @@ _index = np.uint32  # unsigned, which spares the test for an index that counts f
 _UNIT = _f32(1 / 255)
 
 
-def _compiled(function: F) -> F:
+def _compiled[F: Callable[..., object]](function: F) -> F:
     options = {"nogil": True, "error_model": "numpy"}
     try:
         return cast(F, numba.njit(cache=True, **options)(function))

@@ -118,7 +118,8 @@ def conv_backward(
         before = pads[: x.ndim - 2]
         ends = np.add(before, x.shape[2:])
         unreached = np.maximum(ends - full.shape[2:], 0)
-        return pad_map(full, (*[0] * len(before), *unreached))[:, :, *map(slice, before, ends)]
+        inside = map(slice, before, ends, strict=True)
+        return pad_map(full, (*[0] * len(before), *unreached))[:, :, *inside]
 
     return (
         input_delta,

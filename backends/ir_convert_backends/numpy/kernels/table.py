@@ -3,14 +3,13 @@
 import inspect
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from ir_convert.backend import OpTable
 from ir_convert.graph import Array, Call
 
-R = TypeVar("R")
 Kernel = Callable[..., Array]
 KERNELS = OpTable[Kernel]()
 kernel = KERNELS.register
@@ -46,5 +45,5 @@ def bind(call: Call) -> Kernel:
     return with_attributes(KERNELS.handler(call), call)
 
 
-def with_attributes(function: Callable[..., R], call: Call) -> Callable[..., R]:
+def with_attributes[R](function: Callable[..., R], call: Call) -> Callable[..., R]:
     return partial(function, **{name: call.attrs[name] for name in keywords(function)})

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import TypeVar
 
 from numpy.typing import ArrayLike
 
@@ -17,8 +16,6 @@ from ir_convert_backends.numpy.tuned.kernels.maps import Map, new_map, per_chann
 from ir_convert_backends.numpy.tuned.native.memory import Buffer, Place
 from ir_convert_backends.numpy.tuned.native.program import Stage, Step, Values
 from ir_convert_backends.numpy.tuned.sharing import shared
-
-T = TypeVar("T")
 
 
 class Plan:
@@ -48,7 +45,7 @@ class Plan:
     def bias(self, node: Node) -> Array | None:
         return self.graph.parameters[node.inputs[2]].data if len(node.inputs) > 2 else None
 
-    def packed(self, packer: Callable[..., T], weight: Array, *settings: int) -> T:
+    def packed[T](self, packer: Callable[..., T], weight: Array, *settings: int) -> T:
         self.weights.append(held := shared(packer, weight, *settings))
         return held.value
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -10,11 +10,9 @@ from xxhash import xxh3_128_digest
 
 from ir_convert.graph import Array
 
-T = TypeVar("T")
-
 
 @dataclass
-class Packed(Generic[T]):
+class Packed[T]:
     """Stays shared for as long as someone holds this."""
 
     value: T
@@ -23,7 +21,7 @@ class Packed(Generic[T]):
 _ALIVE: WeakValueDictionary[Hashable, Packed[Any]] = WeakValueDictionary()
 
 
-def shared(packer: Callable[..., T], weight: Array, *settings: int) -> Packed[T]:
+def shared[T](packer: Callable[..., T], weight: Array, *settings: int) -> Packed[T]:
     """`packer(weight, *settings)`. Folding makes new arrays for each plan, so contents decide."""
     key = packer, xxh3_128_digest(np.ascontiguousarray(weight).data), weight.shape, settings
     return _ALIVE.get(key) or _ALIVE.setdefault(key, Packed(packer(weight, *settings)))

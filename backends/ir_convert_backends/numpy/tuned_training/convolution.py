@@ -117,13 +117,13 @@ class Convolution:
             first = rows.start, columns.start
             plan.add(place_step(y, whole, adds=adds, first=first, steps=strides))
 
-    def _way_back(self, down: _Phase, across: _Phase) -> "Convolution":
+    def _way_back(self, down: _Phase, across: _Phase) -> Convolution:
         cells = self.cells[np.ix_(down.taps, across.taps)]
         pads, dilations = (down.padding, across.padding), (down.dilation, across.dilation)
         window = Window(len(down.taps), len(across.taps), 1, 1, *pads, *dilations)
         return replace(self, cells=cells, window=window, swapped=True)
 
-    def _sources(self, delta: Map, ways_back: list["Convolution"], parts: list[Map]) -> list[Map]:
+    def _sources(self, delta: Map, ways_back: list[Convolution], parts: list[Map]) -> list[Map]:
         """What each phase reads: one padded copy serves all, from different corners."""
         if not (self.needs_padding and parts):
             return [delta] * len(parts)

@@ -23,7 +23,7 @@ class CompiledPlan:
         values: Mapping[str, Array],
         sums: Mapping[str, Array],
         threads: int | None,
-        rivals: MutableSet["CompiledPlan"],
+        rivals: MutableSet[CompiledPlan],
     ) -> None:
         """It joins `rivals`, of which only the one in use holds an arena."""
         graph = without_copies(legalize(graph, _is_supported, plain.TARGET))

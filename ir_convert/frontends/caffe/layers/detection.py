@@ -117,7 +117,7 @@ def python_proposal(site: Site) -> list[Tensor]:
         settings.feat_stride = values["feat_stride"]
         settings.scale.extend(values.get("scales", ()))
         settings.ratio.extend(values.get("ratios", ()))
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         raise ModelError(f"its param_str needs a whole feat_stride, and is {text!r}") from None
     return _propose(site, settings)
 
@@ -134,6 +134,6 @@ def _yaml_numbers(text: str) -> dict[str, Any]:
         for key, value in zip(parts[::2], parts[1::2], strict=True):
             items = re.findall(r"-\s+(\S+)", value)
             values[key] = json.loads(f"[{','.join(items)}]" if items else value.strip(" ,\r\n\t"))
-    except (RecursionError, ValueError):
+    except RecursionError, ValueError:
         raise ModelError(fault) from None
     return values

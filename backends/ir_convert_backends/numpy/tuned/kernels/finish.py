@@ -39,7 +39,7 @@ class Finish(NamedTuple):
     addend: Floats = None
     pitch: int = 0
 
-    def from_channel(self, first: int) -> "Finish":
+    def from_channel(self, first: int) -> Finish:
         """The same for a part of the map."""
 
         def moved(values: Floats) -> Floats:

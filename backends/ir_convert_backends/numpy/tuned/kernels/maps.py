@@ -29,7 +29,7 @@ class Map(NamedTuple):
     def pixels(self) -> int:
         return self.images * self.height * self.width
 
-    def part(self, first: int, channels: int) -> "Map":
+    def part(self, first: int, channels: int) -> Map:
         return self._replace(data=self.data + first, channels=channels)
 
 
@@ -46,7 +46,7 @@ class Window(NamedTuple):
     dilation_x: int = 1
 
     @classmethod
-    def of(cls, call: Call) -> "Window":
+    def of(cls, call: Call) -> Window:
         """The window of a convolution or a pooling."""
         attrs = call.attrs
         size = attrs.get("kernel") or (call.input_shapes[1] or ())[2:]

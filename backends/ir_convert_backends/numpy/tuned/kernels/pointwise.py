@@ -29,7 +29,7 @@ class Gains(NamedTuple):
     pixel_stride: int = 0
 
     @classmethod
-    def of(cls, factors: Map) -> "Gains":
+    def of(cls, factors: Map) -> Gains:
         """A map of factors. If each image has one pixel, that serves for all."""
         plane = factors.height * factors.width
         return cls(factors.data, plane * factors.pitch, factors.pitch if plane > 1 else 0)

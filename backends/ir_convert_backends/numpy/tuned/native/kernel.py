@@ -15,7 +15,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from llvmlite import ir
@@ -38,13 +38,11 @@ from ir_convert_backends.numpy.tuned.native.tracing import (
     traced,
 )
 
-F = TypeVar("F", bound=Callable[..., Any])
-
 _SIGNATURE = types.void(numba_type(Integers), types.int64, numba_type(Floats))
-_KERNELS: dict[str, "Kernel"] = {}
+_KERNELS: dict[str, Kernel] = {}
 
 
-def jit(function: F) -> F:
+def jit[F: Callable[..., Any]](function: F) -> F:
     """Compile a helper that only kernels call."""
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
     return cast(F, numba.njit(function, error_model="numpy", _nrt=False, **options))
@@ -71,7 +69,7 @@ class Kernel:
         entry.__qualname__ = name  # Numba names its cache files after this
         try:
             self._compiled = numba.cfunc(_SIGNATURE, cache=True, error_model="numpy")(entry)
-        except (RuntimeError, OSError):  # no folder can be written
+        except RuntimeError, OSError:  # no folder can be written
             self._compiled = numba.cfunc(_SIGNATURE, error_model="numpy")(entry)
         return int(self._compiled.address)
 

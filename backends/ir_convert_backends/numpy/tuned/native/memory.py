@@ -30,7 +30,7 @@ class Place:
     buffer: Buffer
     offset: int = 0
 
-    def __add__(self, floats: int) -> "Place":
+    def __add__(self, floats: int) -> Place:
         return Place(self.buffer, self.offset + floats)
 
 

@@ -23,6 +23,5 @@ CACHE = 1 << 18 if LANES == 16 else 1 << 17
 
 def default_threads() -> int:
     """One for each core that this process may use, unless OMP_NUM_THREADS asks for fewer."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    return min(cores or 1, int(asked)) if asked.isdecimal() and int(asked) else cores or 1
+    cores, asked = os.process_cpu_count() or 1, os.environ.get("OMP_NUM_THREADS", "")
+    return min(cores, int(asked)) if asked.isdecimal() and int(asked) else cores

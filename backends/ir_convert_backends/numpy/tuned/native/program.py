@@ -89,7 +89,7 @@ class Program:
             pass
         return values
 
-    def start(self, values: Values) -> Generator[None, None, None]:
+    def start(self, values: Values) -> Generator[None]:
         """A run that stops at each pause. It keeps its workspace until it ends or is closed."""
         try:
             space = self._idle.pop()

@@ -10,7 +10,7 @@ import inspect
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, get_args
 
 from llvmlite import ir
 from numba import types
@@ -19,8 +19,6 @@ from numba.core.typing.templates import AbstractTemplate, infer_global, signatur
 from numba.extending import lower_builtin, models, register_model
 
 from ir_convert_backends.numpy.tuned.native.processor import LANES
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 FLOAT, INT, INT32 = ir.FloatType(), ir.IntType(64), ir.IntType(32)
 VECTOR = ir.VectorType(FLOAT, LANES)
@@ -56,7 +54,7 @@ def emitting(into: Any) -> Iterator[None]:
 
 
 def _arithmetic(on_integers: str, on_floats: str = "", *, swap: bool = False) -> Any:
-    def emit(self: "Value", other: Any) -> "Value":
+    def emit(self: Value, other: Any) -> Value:
         a, b = unified(other, self) if swap else unified(self, other)
         if is_integer(a):
             return Value(getattr(builder(), on_integers)(a, b))
@@ -66,7 +64,7 @@ def _arithmetic(on_integers: str, on_floats: str = "", *, swap: bool = False) ->
 
 
 def _comparison(sign: str) -> Any:
-    def emit(self: "Value", other: Any) -> "Value":
+    def emit(self: Value, other: Any) -> Value:
         a, b = unified(self, other)
         if is_integer(a):
             return Value(builder().icmp_signed(sign, a, b))
@@ -236,7 +234,7 @@ def _lower(function: Callable[..., Any], *kinds: Any) -> None:
     lower_builtin(function, *kinds)(emit)
 
 
-def traced(function: F) -> F:
+def traced[F: Callable[..., Any]](function: F) -> F:
     """Let Numba code call this. It takes its arguments by position, and annotates its result."""
     result = numba_type(inspect.signature(function).return_annotation)
     _declare(function, lambda *arguments: result)

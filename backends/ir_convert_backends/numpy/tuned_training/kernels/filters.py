@@ -37,7 +37,7 @@ class Filters(NamedTuple):
     pitch: int
 
     @classmethod
-    def of(cls, block: Array) -> "Filters":
+    def of(cls, block: Array) -> Filters:
         """`block` is a slice, along its first two axes, of a C-ordered array."""
         outputs, inputs, cells = block.shape
         return cls(block, outputs, inputs, cells, block.strides[0] // block.itemsize)
@@ -58,7 +58,7 @@ class Packing(NamedTuple):
     """The kernel that copies the chosen cells to their matrices, or transforms them."""
 
     @classmethod
-    def of(cls, block: Array, cells: Cells, patch: int, *, swapped: bool) -> "Packing":
+    def of(cls, block: Array, cells: Cells, patch: int, *, swapped: bool) -> Packing:
         """With a `patch` size, there is a matrix for each of Winograd's positions instead."""
         depth, breadth = block.shape[:2] if swapped else block.shape[1::-1]
         deliver = _transform_cells(patch, len(cells)) if patch else _copy_cells
