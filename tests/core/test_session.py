@@ -37,12 +37,16 @@ def test_wrong_inputs_are_explained(model, inputs, message):
         Session(model).run(inputs)
 
 
-def test_an_index_out_of_range_names_its_layer():
+@pytest.mark.parametrize("backend", ["plain", "tuned"])
+@pytest.mark.parametrize("index", [-1, 3, np.nan])
+def test_an_index_out_of_range_names_its_layer(backend, index):
     builder = GraphBuilder()
     with builder.layer("embed"):
         y = ops.gather(builder.parameter("table", np.eye(3)), builder.input("ids", (None,)))
+    session = Session(builder.build({"y": y}), backend=backend)
     with pytest.raises(ModelError, match="'embed': an index lies outside 0 to 2"):
-        Session(builder.build(y)).run([0, -1])
+        session.run([0, index])
+    assert session.run([2, 1])["y"].tolist() == [[0, 0, 1], [0, 1, 0]]
 
 
 def test_a_large_unaligned_matrix_is_not_copied_whole():

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from ir_convert import Session, ops
+from ir_convert.testing import CASES
 from tuned.drawing import RandomGraph
 
 LARGE = np.random.default_rng(0).standard_normal((1024, 5001), np.float32) / 70
@@ -116,6 +117,40 @@ def channels_last(case):
     return [moved, ops.flatten(moved), case.conv(moved, 5)]
 
 
+def small_ops(case):
+    """A chain such as a detector's tail, with a plain kernel or a map here and there."""
+
+    def indices(size, *shape):
+        return case.builder.constant(case.rng.integers(size, size=shape))
+
+    def broadcastable(x):
+        return case.weight(*(case.pick(1, size) for size in x.shape[case.pick(0, 1) :]))
+
+    def step(x):
+        axis = int(case.rng.integers(x.rank))
+        size, others = x.shape[axis], (*x.shape[:axis], 2, *x.shape[axis + 1 :])
+        return case.pick(
+            lambda: ops.transpose(x, order=case.rng.permutation(x.rank)),
+            lambda: x.reshape(x.shape[0], -1, *case.pick((), (1,), (1, 1))),
+            lambda: x.slice(axis, size // 3, step=case.pick(1, 2)),
+            lambda: ops.concat(x, case.weight(*others), axis=axis),
+            lambda: ops.pad(x, pads=case.ints(0, 1, 2 * x.rank), value=0.5),
+            lambda: ops.gather(x, indices(size, *case.pick((3,), (2, 2))), axis=axis),
+            lambda: ops.take_along(x, indices(size, *others), axis=axis),
+            lambda: (broadcastable(x) - x) * broadcastable(x) + ops.positions(x, axis=-1),
+            lambda: x / ops.exp(x.maximum(-1).minimum(1)),
+            lambda: ops.where(ops.floor(case.input(*x.shape)) > 0, x, broadcastable(x)),
+            lambda: ops.softmax(x, axis=-1),
+            lambda: ops.tanh(x),
+            lambda: case.conv(x, 3) if x.rank == 4 else x * x,
+        )()
+
+    tensors = [case.conv(case.map(most=5), case.pick(2, 9))]
+    for _ in range(10):
+        tensors.append(step(tensors[-1]))
+    return [tensors[4], tensors[-1]]
+
+
 def dense(case):
     x = ops.flatten(ops.relu(case.map(most=6)))
     outputs = case.pick(5, 64, 300)
@@ -183,6 +218,7 @@ KINDS = [
     depthwise_convolution,
     transposed_convolution,
     channels_last,
+    small_ops,
     dense,
     large_dense,
     softmax,
@@ -223,3 +259,9 @@ def test_what_is_not_finite_does_not_vanish(kind, poison):
         case.inputs["x0"].flat[case.rng.integers(case.inputs["x0"].size, size=3)] = poison
         for tuned, plain in both_ways(graph, case.inputs, threads=1):
             assert not np.isfinite(tuned[~np.isfinite(plain)]).any(), f"seed {seed}"
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_every_op(case):
+    for tuned, plain in both_ways(*case.build(), threads=2):
+        np.testing.assert_allclose(tuned, plain, rtol=1e-5, atol=5e-5, strict=True)

@@ -2,7 +2,6 @@
 
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
-from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,6 @@ from ir_convert.backend import Arrays, Runner
 from ir_convert.errors import ModelError, require
 from ir_convert.graph import Array, Graph, Node
 from ir_convert.passes.legalize import legalize
-from ir_convert.shapes import is_free
 from ir_convert_backends.numpy.kernels import KERNELS, bind
 from ir_convert_backends.numpy.kernels.table import Kernel
 
@@ -39,8 +37,6 @@ def interpreter(graph: Graph, threads: int | None) -> Runner:
     }
 
     def kernel_for(node: Node) -> Kernel:
-        if node.op == "Reshape" and not is_free(*node.shape):
-            return methodcaller("reshape", node.shape)  # a detector's tail has dozens
         return bind(node) if in_blocks.isdisjoint(node.inputs) else _dense_in_blocks
 
     steps = [(node, kernel_for(node), graph.last_uses(node)) for node in graph.nodes]

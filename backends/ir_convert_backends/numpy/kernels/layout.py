@@ -92,9 +92,13 @@ def pad_map(x: Array, pads: Ints, value: float = 0.0) -> Array:
     return pad(x, pads=(0, 0, *pads[:half], 0, 0, *pads[half:]), value=value)
 
 
+def index_fault(size: int) -> str:
+    return f"an index lies outside 0 to {size - 1}"
+
+
 def checked_indices(indices: Array, size: int) -> Any:
     if indices.size and not 0 <= indices.min() <= indices.max() < size:
-        raise ModelError(f"an index lies outside 0 to {size - 1}")
+        raise ModelError(index_fault(size))
     return np.asarray(indices, np.intp)
 
 

@@ -18,10 +18,7 @@ def top_indices(x: Array, *, count: int, axis: int = -1) -> Array:
 
 @kernel("TakeAlong")
 def take_along(x: Array, indices: Array, *, axis: int = -1) -> Array:
-    places = checked_indices(indices, x.shape[axis])
-    if x.size == x.shape[axis]:  # one row, as with one image, has a much quicker way
-        return np.asarray(x.take(places))
-    return np.take_along_axis(x, places, axis)
+    return np.take_along_axis(x, checked_indices(indices, x.shape[axis]), axis)
 
 
 @backward(take_along)

@@ -9,7 +9,7 @@ from ir_convert.passes.legalize import legalize
 from ir_convert.passes.replay import Replay
 from ir_convert_backends.numpy.engine import TARGET
 from ir_convert_backends.numpy.kernels import KERNELS
-from ir_convert_backends.numpy.tuned.array_rules import ARRAY_RULES, has_array_rule
+from ir_convert_backends.numpy.tuned.array_rules import ARRAY_RULES, suits_views
 from ir_convert_backends.numpy.tuned.convolution import is_depthwise
 from ir_convert_backends.numpy.tuned.fusion import Layer, grow
 from ir_convert_backends.numpy.tuned.kernels.maps import Map, new_map
@@ -53,13 +53,12 @@ def make_plan(graph: Graph, threads: int) -> Plan:
         if layer := layers.get(node):
             RULES.handler(layer.head)(plan, layer)
             plan.done(layer.nodes)
-        elif node not in fused and has_array_rule(node):
-            sources = [plan.array(name) for name in node.inputs]
-            plan.add(ARRAY_RULES.handler(node)(node, plan.new_array(node.output), *sources))
+        elif node not in fused and suits_views(plan, node):
+            plan.views[node.output] = ARRAY_RULES.handler(node)(plan, node)
             plan.done([node])
         elif node not in fused:
             plan.leave_to_plain(node)
-    plan.run_waiting()
+    plan.close()
     return plan
 
 
@@ -86,8 +85,7 @@ def _find_layers(graph: Graph) -> dict[Node, Layer]:
             layer.head, layer.nodes = node, run[:-1] + layer.nodes
             layers[layer.last] = layer
             taken.update(layer.nodes)
-            if node.op != "Transpose":  # whose result is an array
-                at_hand.add(layer.last.output)
+            at_hand.add(layer.last.output)
     return {node: layers[node] for node in graph.nodes if node in layers}
 
 

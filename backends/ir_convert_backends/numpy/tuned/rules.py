@@ -201,13 +201,6 @@ def _shuffle(plan: Plan, layer: Layer) -> None:
     plan.add(pick_step(x, y, sources))
 
 
-@rule("Transpose", when=lambda call: call.attrs["order"] == (0, 2, 3, 1))
-def _channels_last(plan: Plan, layer: Layer) -> None:
-    """A map lies that way already, but for the padding after each pixel."""
-    x = plan.source(layer.head.inputs[0])
-    plan.add(copy_step(x, x._replace(data=plan.new_array(layer.head.output), pitch=x.channels)))
-
-
 def keeps_pixels(call: Call) -> bool:
     before, after = (*call.input_shape, 1, 1)[:4], (*call.shape, 1, 1)[:4]
     return before == after

@@ -6,7 +6,6 @@ import numpy as np
 
 from ir_convert.errors import located
 from ir_convert.graph import Array, Graph, Node
-from ir_convert.names import UniqueNames
 from ir_convert.shapes import Shape
 from ir_convert.training.learner import carriers
 from ir_convert_backends.numpy import learner as plain
@@ -48,7 +47,6 @@ class TrainingPlan(Plan):
         """During a step, what the plain kernels have kept for their way back."""
         self._loose = set(graph.outputs)
         """The tensors that have an array for a delta."""
-        self._names = UniqueNames(graph.shapes)
         self._keys = {name: self._names.claim(f"{name} delta") for name in graph.shapes}
 
     def target(self, name: str) -> Map:

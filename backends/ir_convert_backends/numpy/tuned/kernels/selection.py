@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from ir_convert.shapes import Shape
 from ir_convert_backends.numpy.tuned.kernels.maps import Map, split
 from ir_convert_backends.numpy.tuned.native.kernel import Kernel, call, jit
-from ir_convert_backends.numpy.tuned.native.memory import Place
 from ir_convert_backends.numpy.tuned.native.processor import LANES
 from ir_convert_backends.numpy.tuned.native.program import Step
 from ir_convert_backends.numpy.tuned.native.tracing import (
@@ -91,7 +91,7 @@ LONGEST_RANKING = 1 << 24
 """Past this, a float32 cannot hold every index."""
 
 
-def rank_step(x: Place, rows: int, size: int, y: Place, count: int) -> Step:
+def rank_step(x: Floats, rows: int, size: int, y: Floats, count: int) -> Step:
     """The indices of each row's `count` largest values, best first."""
     return Step(_rank, rows, (x, size, y, count), 2 * count)
 
@@ -162,9 +162,15 @@ def _suppress(
 
 
 def suppress_step(
-    boxes: Place, scores: Place, kept: Place, overlap: float, threshold: float, power: float
+    boxes: Floats,
+    scores: Floats,
+    kept: Floats,
+    shape: Shape,
+    overlap: float,
+    threshold: float,
+    power: float,
 ) -> Step:
     """Suppression with a fixed `overlap` of 0 or more. `power` is that of the distance penalty."""
-    images, classes, count = scores.buffer.shape
+    images, classes, count = shape
     arguments = boxes, scores, kept, classes, count, overlap, threshold, power, _rank
     return Step(_suppress, images * classes, arguments, 5 * count)
