@@ -19,7 +19,7 @@ from ir_convert_backends.numpy.tuned.native.tracing import (
     traced,
     when,
 )
-from ir_convert_backends.numpy.tuned.native.vectors import largest, load, prefetch, splat, store
+from ir_convert_backends.numpy.tuned.native.vectors import claim, largest, load, prefetch, splat, store
 
 WIDEST = 4 if REGISTERS == 32 else 3
 POOL = 4
@@ -93,6 +93,9 @@ def multiplier(vectors: int) -> Kernel:
                         prefetch(
                             finish.addend + (y.pixel + done + row) * finish.pitch + y.channel + at
                         )
+            for row in range(tallest):
+                for at in range(0, vectors * LANES, LINE):
+                    claim(y.data + (y.pixel + done + 2 * tallest + row) * y.pitch + y.channel + at)
             sums = [list(map(Variable, initial)) for _ in range(tallest)]
             for height in range(1, tallest + 1):
                 with when(kept * unit == height):

@@ -63,6 +63,11 @@ def prefetch(at: Floats) -> None:
     call_llvm("llvm.prefetch.p0", ir.VoidType(), at.code, INT32(0), INT32(2), INT32(1))
 
 
+def claim(at: Floats) -> None:
+    """Start taking a line that is about to be written from the other cores. For traced code."""
+    call_llvm("llvm.prefetch.p0", ir.VoidType(), at.code, INT32(1), INT32(3), INT32(1))
+
+
 def largest(values: Sequence[Vector]) -> Vector:
     """The largest in each lane, or NaN if any is. For traced code."""
     codes = [value.code for value in values]
