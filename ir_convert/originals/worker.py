@@ -23,7 +23,7 @@ class Caffe:
         self.caffe = __import__("caffe")
         self.version = "Caffe " + getattr(self.caffe, "__version__", "")
 
-    def run(self, inputs: Any, structure: str, weights: str, outputs: Any) -> dict[str, Any]:
+    def run(self, inputs: Any, structure: str, weights: str, outputs: Any) -> "dict[str, Any]":
         # A Python layer names a module for Caffe to import, and a model's file must run no code.
         builtins.__import__, usual = refuse_import, builtins.__import__
         try:
@@ -48,7 +48,7 @@ class OpenCV:
 
     def run(
         self, inputs: Any, structure: str, weights: str, outputs: Any, framework: str
-    ) -> dict[str, Any]:
+    ) -> "dict[str, Any]":
         dnn = self.cv2.dnn
         read = dnn.readNetFromDarknet if framework == "darknet" else dnn.readNetFromCaffe
         net = read(structure, weights)
@@ -91,7 +91,7 @@ class Darknet:
 
     def run(
         self, inputs: Any, structure: str, weights: str, layers: int, outputs: Any, stateful: bool
-    ) -> dict[str, Any]:
+    ) -> "dict[str, Any]":
         wanted = [index for index in range(layers) if is_asked(f"layer_{index}", outputs)]
         net, samples = None, []
         for sample in inputs["data"]:
@@ -126,7 +126,7 @@ def is_asked(name: str, outputs: Any) -> bool:
     return outputs is None or name in outputs
 
 
-def answer(framework: Any, request: dict[str, Any]) -> int:
+def answer(framework: Any, request: "dict[str, Any]") -> int:
     """Leave the results in the request's folder, and return an exit status."""
     try:
         folder = Path(request["folder"])
@@ -143,7 +143,7 @@ def answer(framework: Any, request: dict[str, Any]) -> int:
     return 0
 
 
-def answer_apart(framework: Any, request: dict[str, Any]) -> int:
+def answer_apart(framework: Any, request: "dict[str, Any]") -> int:
     """`answer` in a fork, so that no net inherits another's leaks or damaged memory."""
     if sys.platform != "linux":
         return answer(framework, request)

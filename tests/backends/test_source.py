@@ -36,7 +36,7 @@ def test_names_stay_text(target, tmp_path):
             x = outputs[name] = ops.dense(x, builder.parameter(f"{name}!", np.eye(2) + index))
     graph = builder.build(outputs, {"name": AWKWARD[0], "labels": AWKWARD})
     ir_convert.save(graph, tmp_path / "m.py", target, verify=True)
-    tree = ast.parse((tmp_path / "m.py").read_bytes())
+    tree = ast.parse((tmp_path / "m.py").read_bytes(), feature_version=(3, 11))
     assert not any(isinstance(node, ast.alias) and node.name == "os" for node in ast.walk(tree))
     values = {n.targets[0].id: n.value for n in tree.body if isinstance(n, ast.Assign)}
     assert ast.literal_eval(values["OUTPUTS"]) == ast.literal_eval(values["LABELS"]) == (*AWKWARD,)

@@ -1,5 +1,6 @@
 """The runners of the original frameworks, and `verify` against them. Absent ones are skipped."""
 
+import os
 import sys
 
 import numpy as np
@@ -82,6 +83,18 @@ def test_verify_against_opencv(caffe_files, caffe_model, darknet_files, darknet_
     for model, files in (caffe_model, caffe_files), (darknet_model, darknet_files):
         result = verify(model, "opencv", files=files)
         assert {row.status for row in result.rows} == {"ok"}, str(result)
+
+
+@pytest.mark.parametrize(
+    ("framework", "variable"),
+    [(caffe, "CAFFE_PYTHON"), (opencv, "OPENCV_PYTHON"), (darknet, "DARKNET_LIBRARY")],
+)
+def test_a_framework_that_was_named_starts(framework, variable):
+    """Or else every test against it would be skipped, and the suite would still pass."""
+    if variable in os.environ:
+        assert framework.version()
+    else:
+        pytest.skip(f"{variable} is not set")
 
 
 @pytest.mark.parametrize(
