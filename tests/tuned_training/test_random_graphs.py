@@ -136,6 +136,12 @@ def pooling(case):
     ]
 
 
+def local_response(case):
+    x = case.map()
+    y = ops.lrn(x, size=case.pick(1, 4, 5), alpha=case.pick(0.1, 2), bias=case.pick(1, 2))
+    return case.pick(y, ops.concat(y, x), y + x)
+
+
 def pooled_ties(case):
     x = ops.upsample(case.map(), factors=(2, 2))
     x = x + case.input(*x.shape).maximum(0)  # about half of each square stays equal
@@ -219,6 +225,7 @@ def drawn(draw, seed):
         dense,
         large_dense,
         pooling,
+        local_response,
         pooled_ties,
         concats,
         moving,

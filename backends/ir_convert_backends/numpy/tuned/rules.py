@@ -14,12 +14,12 @@ from ir_convert_backends.numpy.tuned import convolution
 from ir_convert_backends.numpy.tuned.fusion import ACTIVATIONS, Layer, is_activation, is_sum
 from ir_convert_backends.numpy.tuned.kernels.finish import SIGMOID, Activation, Finish
 from ir_convert_backends.numpy.tuned.kernels.layout import copy_step, pick_step, reorder_step
+from ir_convert_backends.numpy.tuned.kernels.local_response import lrn_step
 from ir_convert_backends.numpy.tuned.kernels.maps import Map, Window, new_map, per_channel
 from ir_convert_backends.numpy.tuned.kernels.pointwise import (
     Gains,
     Squash,
     l2_step,
-    lrn_step,
     scale_step,
 )
 from ir_convert_backends.numpy.tuned.kernels.pooling import pool_step, sum_step
@@ -105,8 +105,7 @@ def _is_usual_lrn(call: Call) -> bool:
 
 @rule("LRN", when=_is_usual_lrn)
 def _lrn(plan: Plan, layer: Layer) -> None:
-    attrs = layer.head.attrs
-    plan.add(lrn_step(*_ends(plan, layer), attrs["size"], attrs["alpha"], attrs["bias"]))
+    plan.add(lrn_step(layer.head, *_ends(plan, layer)))
 
 
 @rule("L2Normalize", when=lambda call: call.attrs["axes"] == (1,) and call.shape[1] % LANES == 0)

@@ -14,6 +14,7 @@ from ir_convert_backends.numpy.tuned import rules as inference
 from ir_convert_backends.numpy.tuned.fusion import Layer, is_sum
 from ir_convert_backends.numpy.tuned.kernels.finish import Finish
 from ir_convert_backends.numpy.tuned.kernels.layout import copy_step, pick_step, reorder_step
+from ir_convert_backends.numpy.tuned.kernels.local_response import lrn_delta_step
 from ir_convert_backends.numpy.tuned.kernels.maps import Map, Window, new_map, per_channel
 from ir_convert_backends.numpy.tuned.kernels.pointwise import Gains, scale_step
 from ir_convert_backends.numpy.tuned.kernels.pooling import sum_step
@@ -106,6 +107,12 @@ def _global_mean(plan: TrainingPlan, node: Node, delta: Map) -> None:
     gains = Gains(per_channel(1 / (out.height * out.width), out.channels))
     plan.add(scale_step(delta, delta, gains, Finish()), copy_step(delta, out))
     plan.give(node.inputs[0], out)
+
+
+@way_back("LRN")
+def _lrn(plan: TrainingPlan, node: Node, delta: Map) -> None:
+    plan.add(lrn_delta_step(node, plan.source(node.inputs[0]), delta))
+    plan.give(node.inputs[0], delta)
 
 
 @way_back("Upsample")

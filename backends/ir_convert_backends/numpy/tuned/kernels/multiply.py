@@ -19,7 +19,14 @@ from ir_convert_backends.numpy.tuned.native.tracing import (
     traced,
     when,
 )
-from ir_convert_backends.numpy.tuned.native.vectors import claim, largest, load, prefetch, splat, store
+from ir_convert_backends.numpy.tuned.native.vectors import (
+    claim,
+    largest,
+    load,
+    prefetch,
+    splat,
+    store,
+)
 
 WIDEST = 4 if REGISTERS == 32 else 3
 POOL = 4

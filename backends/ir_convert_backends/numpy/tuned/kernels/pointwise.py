@@ -3,10 +3,8 @@
 from typing import NamedTuple
 
 from ir_convert_backends.numpy.tuned.kernels.finish import Finish, apply_finish
-from ir_convert_backends.numpy.tuned.kernels.layout import clear
 from ir_convert_backends.numpy.tuned.kernels.maps import Map, split
 from ir_convert_backends.numpy.tuned.native.kernel import Kernel
-from ir_convert_backends.numpy.tuned.native.memory import round_up
 from ir_convert_backends.numpy.tuned.native.processor import LANES
 from ir_convert_backends.numpy.tuned.native.program import Step
 from ir_convert_backends.numpy.tuned.native.tracing import (
@@ -18,7 +16,7 @@ from ir_convert_backends.numpy.tuned.native.tracing import (
     traced,
     when,
 )
-from ir_convert_backends.numpy.tuned.native.vectors import load, splat, sqrt, store, store_first
+from ir_convert_backends.numpy.tuned.native.vectors import load, splat, sqrt, store
 
 
 class Gains(NamedTuple):
@@ -78,39 +76,6 @@ def scale_step(x: Map, y: Map, gains: Gains, finish: Finish, squash: Squash | No
     """y is x times the gains, if any, and finished."""
     parts, each = split(y.height * y.width, y.channels)
     return Step(_scale, y.images * parts, (x, gains, y, finish, squash or Squash(), each, parts))
-
-
-_BATCH = 8  # pixels whose squares are all stored before any is read back out of alignment
-
-
-@Kernel
-def _normalize(
-    task: int, scratch: Floats, x: Map, y: Map, size: int, share: float, bias: float, each: int
-) -> None:
-    end, line = min((task + 1) * each, x.images * x.height * x.width), x.channels + size + LANES
-    clear(scratch, _BATCH * line)
-    for first in range(task * each, end, _BATCH):
-        count = min(_BATCH, end - first)
-        for index in range(count):
-            squares = scratch + index * line + (size - 1) // 2
-            for channel in range(0, x.channels, LANES):
-                value = load(x.data + (first + index) * x.pitch + channel)
-                store_first(squares + channel, value * value, x.channels - channel)
-        for index in range(count):
-            for channel in range(0, x.channels, LANES):
-                total = load(scratch + index * line + channel)
-                for offset in range(1, size):
-                    total += load(scratch + index * line + channel + offset)
-                root = sqrt(total * share + bias)
-                value = load(x.data + (first + index) * x.pitch + channel)
-                store(y.data + (first + index) * y.pitch + channel, value / (root * sqrt(root)))
-
-
-def lrn_step(x: Map, y: Map, size: int, alpha: float, bias: float) -> Step:
-    """Local response normalisation across channels, for the usual exponent of 3/4."""
-    tasks, each = split(x.pixels, x.channels)
-    scratch = _BATCH * round_up(x.channels + size + LANES, LANES)
-    return Step(_normalize, tasks, (x, y, size, alpha / size, bias, each), scratch)
 
 
 @Kernel
