@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ir_convert import ops
-from ir_convert.draft import Draft, Tensor
+from ir_convert.draft import Draft, Outputs, Tensor
 from ir_convert.errors import ModelError, require, suggestion
 from ir_convert.graph import Graph, Origin
 from ir_convert.shapes import Shape, check_size, describe
@@ -159,12 +159,8 @@ class GraphBuilder(Draft):
             )
             return self.name(y, name)
 
-    def build(
-        self,
-        outputs: Tensor | Sequence[Tensor] | Mapping[str, Tensor],
-        metadata: Mapping[str, Any] | None = None,
-    ) -> Graph:
-        """The finished graph. If any weights were drawn at random, it is marked as untrained."""
+    def build(self, outputs: Outputs, metadata: Mapping[str, Any] | None = None) -> Graph:
+        """The graph so far. If any weights were drawn at random, it is marked as untrained."""
         marks = {"untrained": True} if self._drawn else {}
         return super().build(outputs, {**marks, **(metadata or {})})
 

@@ -131,7 +131,7 @@ def _surrounded(
         outputs = {name: replay.tensors[name] for name in model.outputs}
     facts = {"preprocess": bool(steps), "boxes": boxes, **(vars(selection) if selection else {})}
     metadata = {**model.metadata, "deployed": facts, "fixed_size": True}
-    return prune(draft.build(outputs, metadata))
+    return prune(draft.finish(outputs, metadata))
 
 
 def _shares(image: Tensor, size: tuple[Tensor, Tensor]) -> detections.Shares:

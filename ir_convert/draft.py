@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any, Union, cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,7 +15,8 @@ from ir_convert.names import UniqueNames
 from ir_convert.opdef import Op, find_op
 from ir_convert.shapes import Free, NeedsFixedSize, Shape, check_size, describe, is_free, pinned
 
-Operand = Union["Tensor", ArrayLike]
+type Operand = Tensor | ArrayLike
+type Outputs = Tensor | Sequence[Tensor] | Mapping[str, Tensor]
 END = 2**62  # a slice's stop when it runs to the end of its axis, however long
 
 
@@ -222,12 +223,8 @@ class Draft:
         finally:
             self.origin = outer
 
-    def build(
-        self,
-        outputs: Tensor | Sequence[Tensor] | Mapping[str, Tensor],
-        metadata: Mapping[str, Any] | None = None,
-    ) -> Graph:
-        """The finished graph. Nodes that no output needs are kept; unread parameters are not."""
+    def build(self, outputs: Outputs, metadata: Mapping[str, Any] | None = None) -> Graph:
+        """The graph so far. Nodes that no output needs are kept; unread parameters are not."""
         if isinstance(outputs, Mapping):
             outputs = [self.name(tensor, name) for name, tensor in outputs.items()]
         elif isinstance(outputs, Tensor):
@@ -254,6 +251,16 @@ class Draft:
             parameters={names[tensor]: tensor.parameter for tensor in stored if tensor.parameter},
             metadata=dict(metadata or {}),
         )
+
+    def finish(self, outputs: Outputs, metadata: Mapping[str, Any] | None = None) -> Graph:
+        """`build` for the last time, after which the draft is empty.
+
+        It and its tensors refer to each other, and would keep the weights until a full collection.
+        """
+        graph = self.build(outputs, metadata)
+        for contents in self._inputs, self._stored, self._steps, self._named:
+            contents.clear()
+        return graph
 
 
 def call_on(

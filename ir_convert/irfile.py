@@ -141,7 +141,7 @@ def from_message(message: schema.GraphDef, weights: Array) -> Graph:
             inputs = [tensor(name) if name else None for name in node.input]
             attrs = {name: attribute(value) for name, value in node.attr.items()}
             tensors[node.name] = draft.name(draft.apply(node.op, inputs, attrs), node.name)
-    return draft.build([tensor(value.name) for value in message.output], _metadata(message))
+    return draft.finish([tensor(value.name) for value in message.output], _metadata(message))
 
 
 def _metadata(message: schema.GraphDef) -> dict[str, Any]:

@@ -54,7 +54,7 @@ class Case:
             else:
                 tensors.append(draft.input(name, operand.shape))
                 inputs[name] = data
-        return draft.build({"y": draft.apply(self.op, tensors, self.attrs)}), inputs
+        return draft.finish({"y": draft.apply(self.op, tensors, self.attrs)}), inputs
 
     def __str__(self) -> str:
         settings = (f"{key}={value}".replace(" ", "") for key, value in self.attrs.items())

@@ -95,7 +95,7 @@ def _plainer_forms(case: Case) -> Iterator[Graph]:
             for operand in case.operands
         ]
         with suppress(ModelError):
-            yield draft.build({"y": draft.apply(case.op, operands, attrs)})
+            yield draft.finish({"y": draft.apply(case.op, operands, attrs)})
 
 
 def _refusal(backend: Backend, graph: Graph, stem: Path) -> str | None:

@@ -132,7 +132,7 @@ class _Canceller:
                 elif view.is_plain and keeps_name and not view.base.name:
                     self.draft.name(view.base, node.output)
         tensors = [outputs.get(name) or self.views[name].base for name in self.graph.outputs]
-        return prune(self.draft.build(tensors, self.metadata))
+        return prune(self.draft.finish(tensors, self.metadata))
 
     def _transpose_early(self, name: str) -> None:
         """Move an input's transpose ahead of the padding and scaling that come before it."""

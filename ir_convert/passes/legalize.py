@@ -94,7 +94,7 @@ class _Lowering(Draft):
 def _evaluate(call: Call, parameters: Sequence[Parameter | None]) -> Parameter:
     draft = Draft()
     inputs = [draft.store("", parameter) if parameter else None for parameter in parameters]
-    graph = draft.build({"result": draft.add(call, inputs)})
+    graph = draft.finish({"result": draft.add(call, inputs)})
     data = np.asarray(Session(graph, backend="plain").run({})["result"])
     learnt = [p for p in parameters if p and p.kind != "constant"]
     return replace(learnt[0], data=data) if learnt else Parameter(data, "constant")

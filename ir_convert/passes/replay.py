@@ -37,7 +37,7 @@ class Replay:
 
     def finish(self, metadata: Mapping[str, Any] | None = None) -> Graph:
         outputs = [self.tensors[name] for name in self.graph.outputs]
-        return self.draft.build(outputs, {**self.graph.metadata, **(metadata or {})})
+        return self.draft.finish(outputs, {**self.graph.metadata, **(metadata or {})})
 
     def _copy(self, node: Node) -> Tensor:
         inputs = self.inputs(node)

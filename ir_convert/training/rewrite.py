@@ -87,7 +87,7 @@ def for_training(
         if head.squash:
             x = ops.detour(replay.draft.apply(head.squash, [x], {}), x)
         outputs.append(x if x.name else replay.draft.name(x, rewriter.names.claim("loss")))
-    graph = absorb_scale(replay.draft.build(outputs))
+    graph = absorb_scale(replay.draft.finish(outputs))
     cut_off = frozenset(k for k in model.parameters if stop.cut_off.issuperset(model.readers[k]))
     return TrainingGraph(graph, [x.name for x in outputs], rewriter.draws, cut_off)
 

@@ -190,4 +190,4 @@ def _with_absolute_scores(model: Graph) -> Graph:
     scores = path_products(replay.tensors[name], parents)
     if dialect_of(model) == "pjreddie":
         scores = scores * ~np.isin(np.arange(len(parents)), parents)
-    return replay.draft.build(scores, model.metadata)
+    return replay.draft.finish(scores, model.metadata)

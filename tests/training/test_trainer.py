@@ -317,12 +317,14 @@ def test_batch_norm_of_one_value_is_refused(load_cfg):
         Trainer(model, "plain").step(X[:1], LABELS[:1])
 
 
-def test_the_trainer_lets_go_of_the_weights_that_it_was_given():
-    net = GraphBuilder()
-    model = net.build(net.dense(net.input("x", (None, 3)), 2))
-    given = [weakref.ref(parameter.data) for parameter in model.parameters.values()]
-    trainer = Trainer(model, loss="sse", batch=1)
-    trainer.step(np.ones((1, 3)), np.ones((1, 2)))
-    del net, model
-    gc.collect()
-    assert given and not any(reference() is not None for reference in given)
+def test_the_trainer_lets_go_of_the_weights_that_it_was_given(load_cfg):
+    gc.disable()  # they must not wait for a collection
+    try:
+        model = load_cfg("[net] inputs=3 [connected] output=2 activation=linear [cost]")
+        given = [weakref.ref(parameter.data) for parameter in model.parameters.values()]
+        trainer = Trainer(model)
+        trainer.step(np.ones((1, *model.inputs["data"][1:])), np.ones((1, 2)))
+        del model
+        assert given and all(reference() is None for reference in given)
+    finally:
+        gc.enable()

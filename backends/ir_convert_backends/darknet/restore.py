@@ -44,7 +44,7 @@ def restore(graph: Graph, path: Path, trees: Trees, asked: Dialect | None) -> Pl
         net = plan.read_back(path)
     except ModelError:
         return None
-    rebuilt = net.builder.build(net.layers)
+    rebuilt = net.builder.finish(net.layers)
     fits = graph.outputs.keys() <= rebuilt.outputs.keys() and _is_part_of(graph, rebuilt)
     return plan if fits else None
 

@@ -94,7 +94,7 @@ def _channels_first_throughout(graph: Graph) -> tuple[Graph, dict[str, str]]:
         return y if names[name] == name else y.transpose(*to_channels_first(y.rank))
 
     outputs = {names[name]: output(name) for name in graph.outputs}
-    return cancel_transposes(draft.build(outputs, graph.metadata)), names
+    return cancel_transposes(draft.finish(outputs, graph.metadata)), names
 
 
 def _write_weights(weights: dict[str, dict[str, Array]], path: Path) -> None:

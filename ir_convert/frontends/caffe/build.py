@@ -61,7 +61,7 @@ class NetBuilder:
         for step in self.plan.steps:
             self.add_step(step)
         outputs = [self.tensors[value] for value in self.plan.outputs]
-        graph = with_free_batch(self.shop.builder.build(outputs, self._metadata()))
+        graph = with_free_batch(self.shop.builder.finish(outputs, self._metadata()))
         if self.shop.has_fixed_size:
             graph = with_fixed_size(graph)
         if not self.plan.is_derived:

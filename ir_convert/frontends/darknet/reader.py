@@ -60,7 +60,7 @@ def read(paths: Sequence[Path], options: ReadOptions) -> Graph:
         metadata["fixed_size"] = True
     if fresh := [i for i in sorted(net.fresh) if last_needed is None or i <= last_needed]:
         metadata["untrained"] = [f"layer_{i}" for i in fresh] if weights else True
-    return net.builder.build(_outputs(net, sections[1:]), metadata)
+    return net.builder.finish(_outputs(net, sections[1:]), metadata)
 
 
 def _outputs(net: Network, sections: Sequence[Section]) -> list[Tensor]:

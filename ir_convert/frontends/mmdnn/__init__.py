@@ -63,7 +63,7 @@ def convert(
         ]
     # MMdnn works out padding, crops and global pooling for one input size.
     metadata = {"source": "mmdnn", "name": printable(path.stem), "fixed_size": True}
-    graph = draft.build({name: tensor(name) for name in outputs}, metadata)
+    graph = draft.finish({name: tensor(name) for name in outputs}, metadata)
     return fuse_idioms(cancel_transposes(graph))
 
 

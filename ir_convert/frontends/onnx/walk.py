@@ -59,7 +59,7 @@ class Walk:
         metadata = self.file.metadata | {"source": "onnx", "name": printable(self.file.path.stem)}
         if self.reader.size_is_baked:
             metadata["fixed_size"] = True
-        return prune(draft.build(results, metadata))
+        return prune(draft.finish(results, metadata))
 
     def _read_all(self, nodes: Sequence[NodeProto], outputs: Sequence[str]) -> None:
         """Read every node that can be read, so that one refusal lists all those that cannot."""
