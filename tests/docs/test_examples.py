@@ -128,6 +128,29 @@ def test_the_training_page_on_less_data(tmp_path, monkeypatch, irconv):
     assert re.search(r"top-1 0.1000, top-5 0.5000 on 10 images", printed)
 
 
+def test_the_gpu_page_on_the_cpu(workplace, irconv, monkeypatch):
+    pytest.importorskip("torch")
+    page = ROOT / "docs" / "gpu.md"
+    monkeypatch.setattr(sys, "argv", ["make_dataset.py", "set", "--train", "16", "--valid", "2"])
+    runpy.run_path("make_dataset.py", run_name="__main__")
+    names = {"obj.data": "set/shapes.data", "yolo.": "shapes.", "cuda": "cpu"}
+
+    def on_the_cpu(text):
+        return re.sub("|".join(map(re.escape, names)), lambda found: names[found[0]], text)
+
+    commands = re.findall(r"(?m)(?:^irconv|-m ir_convert) (.*)", "".join(blocks(page, "sh")))
+    for command in map(on_the_cpu, commands):
+        shortening = ["--max-batches", "2", "--batch", "4"] * command.startswith("train")
+        result = irconv(*shlex.split(command), *shortening)
+        assert result.exit_code == 0, f"{command}\n{result.output}"
+    model = ir_convert.load("shapes.cfg")
+    batch = [(np.zeros((2, *model.inputs["data"][1:])), [[], []])]
+    variables = {"ir_convert": ir_convert, "model": model, "batches": [batch]}
+    for block in blocks(page, "python"):
+        exec(on_the_cpu(block), variables)
+    assert commands and variables["trainer"].seen == 2
+
+
 @pages_with("python")
 def test_python(page, workplace):
     images, truth = np.zeros((2, 3, 8, 8), np.float32), np.eye(2, dtype=np.float32)
