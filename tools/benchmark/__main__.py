@@ -56,8 +56,9 @@ def inference(
     for text in models:
         with TemporaryDirectory() as folder:
             model = find_model(text, Path(folder))
-            results[model.label] = time_model(model, interpreters, threads, seconds, libdarknet)
-        if "irconv" not in results[model.label]:
+            label = text if model.label in results else model.label
+            results[label] = time_model(model, interpreters, threads, seconds, libdarknet)
+        if "irconv" not in results[label]:
             raise click.ClickException(f"irconv could not run {text}")
     click.echo(inference_table(results))
     if chart:
@@ -78,8 +79,9 @@ def training(
     for text in models:
         with TemporaryDirectory() as folder:
             model = find_model(text, Path(folder))
-            results[model.label] = time_step(model, device, threads, seconds, libdarknet)
-        if missing := {"irconv", "pytorch", "channels_last"} - results[model.label].keys():
+            label = text if model.label in results else model.label
+            results[label] = time_step(model, device, threads, seconds, libdarknet)
+        if missing := {"irconv", "pytorch", "channels_last"} - results[label].keys():
             raise click.ClickException(f"{' and '.join(sorted(missing))} could not train {text}")
     click.echo(training_table(results))
 
