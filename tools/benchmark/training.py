@@ -29,7 +29,7 @@ TITLES = {
     "darknet": "darknet",
 }
 LOADING_HEADER = ["Milliseconds", "Bare step", "`irconv train`", "Share of the bare rate"]
-_LOADING_ROUNDS = 3
+_LOADING_ROUNDS = 5
 _BOXES = 5  # in each image of a detector's truth
 
 

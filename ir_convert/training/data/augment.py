@@ -5,6 +5,7 @@ Every choice comes from the `Random` that is passed in, so a seed settles a samp
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 from math import cos, radians, sin
 from random import Random
 
@@ -176,8 +177,8 @@ class DetectorSamples:
             canvas[:] = (canvas + second) / 2
         # Order matters: later boxes take a slot from earlier ones, and spare ones are dropped.
         boxes.sort(key=lambda _: random.random())
-        for row, box in enumerate(boxes[: len(truth)]):
-            truth[row] = box
+        numbers = list(chain.from_iterable(boxes[: len(truth)]))
+        truth.flat[: len(numbers)] = numbers
 
     def _paint(
         self, index: int, canvas: Array, area: Rectangle, random: Random, tile: int | None = None

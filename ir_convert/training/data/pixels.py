@@ -26,7 +26,7 @@ _UNIT = _f32(1 / 255)
 
 
 def _compiled[F: Callable[..., object]](function: F) -> F:
-    options = {"nogil": True, "error_model": "numpy"}
+    options = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
     try:
         return cast(F, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # there is nowhere to keep the cache
@@ -123,20 +123,20 @@ def mean_colour(pixels: Pixels) -> Colour:
 @_compiled
 def _sampled_means(pixels: Pixels) -> Array:
     height, width, channels = pixels.shape
-    total, count = np.zeros(channels, np.float32), 0
-    for row in range(0, height, 1 + height // 32):
-        for column in range(0, width, 1 + width // 32):
-            count += 1
-            for channel in range(channels):
-                total[channel] += pixels[row, column, channel]
+    rows, columns = range(0, height, 1 + height // 32), range(0, width, 1 + width // 32)
+    means = np.empty(channels, np.float32)
     for channel in range(channels):
-        total[channel] /= 255 * count
-    return total
+        total = 0
+        for row in rows:
+            for column in columns:
+                total += pixels[_index(row), _index(column), channel]
+        means[channel] = total / (255 * len(rows) * len(columns))
+    return means
 
 
 @_compiled
 def _from_hue(sextant: np.float32, value: np.float32, chroma: np.float32) -> np.float32:
-    sextant -= _f32(6) * np.floor(sextant / _f32(6))
+    sextant -= _f32(6) * np.floor(sextant * _f32(1 / 6))
     share = max(min(sextant, _f32(4) - sextant, _f32(1)), _f32(0))
     return max(min(value - chroma * share, _f32(1)), _f32(0))
 
