@@ -23,6 +23,7 @@ from ir_convert.vision.preprocessing import image_input
 
 _FAULTS_SHOWN = 20
 _CHUNK = 64
+_TINY_FILE = 2048  # bytes, which decode in less time than threads take to pass the GIL
 
 
 @dataclass(frozen=True)
@@ -162,5 +163,7 @@ def _decoded(entries: Sequence[Entry], images: Images) -> Iterator[tuple[Entry, 
             return entry, entry.blame(str(fault))
         return entry, None
 
+    sizes = (entry.path.stat().st_size for entry in entries[:_CHUNK] if entry.path.is_file())
+    workers = min(cores(), 8) if any(size > _TINY_FILE for size in sizes) else 0
     chunks = batched(entries, _CHUNK, strict=False)
-    return chain.from_iterable(ahead(lambda x: list(map(check, x)), chunks, min(cores(), 8)))
+    return chain.from_iterable(ahead(lambda x: list(map(check, x)), chunks, workers))

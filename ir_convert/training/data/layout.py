@@ -65,7 +65,7 @@ class Layout:
         if key not in self.settings:
             return None
         value, place = self.settings[key]
-        found = [path for root in self._roots() if _exists(path := root / _portable(value))]
+        found = [path for root in self._roots() if (path := root / _portable(value)).exists()]
         require(found, f"{place}: {key}={printable(value[:200])} does not exist")
         is_root = found[0].resolve() == Path(found[0].resolve().anchor)
         require(not is_root, f"{place}: {key}={printable(value[:200])} names the whole disk")
@@ -109,7 +109,7 @@ class Layout:
         root, folder = self._root(), Path(_portable(value))
         if PureWindowsPath(value).anchor or ".." in folder.parts:
             require(
-                _exists(root / folder),
+                (root / folder).exists(),
                 f"{place}: the folder {printable(value[:200])} does not exist: create it, or "
                 "choose another with --output",
             )
@@ -122,7 +122,7 @@ class Layout:
     def _root(self) -> Path:
         """The one of those from which the dataset's first list is found."""
         listed, _ = self.settings.get("train") or self.settings.get("valid") or ("", "")
-        return next((root for root in self._roots() if _exists(root / _portable(listed))), Path())
+        return next((root for root in self._roots() if (root / _portable(listed)).exists()), Path())
 
     @cached_property
     def _split_folders(self) -> dict[str, Path]:
@@ -189,9 +189,5 @@ def _and_above(folder: Path) -> list[Path]:
     return [folder, folder.parent if folder.name not in ("", "..") else folder / ".."]
 
 
-def _exists(path: Path) -> bool:
-    return os.path.exists(path)  # noqa: PTH110 (Path.exists raises on a name that is too long)
-
-
 def _first_found(roots: Sequence[Path], text: str) -> Path:
-    return next((path for root in roots if _exists(path := root / text)), Path(text))
+    return next((path for root in roots if (path := root / text).exists()), Path(text))
