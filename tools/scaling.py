@@ -48,11 +48,11 @@ if __name__ == "__main__":
     seconds(4, 2)  # pays for the imports
     sizes = {
         "2,000 layers": (2000, 2),
-        "20,000": (20_000, 2),
-        "20 MB": (20, 225),
-        "200 MB": (20, 712),
+        "20,000 layers": (20_000, 2),
+        "100 MB": (20, 503),
+        "1 GB": (20, 1591),
     }
     columns = [seconds(*size) for size in sizes.values()]
-    print(f"| seconds | {' | '.join(sizes)} |\n|---|{'---:|' * len(sizes)}")
+    print(f"| Seconds | {' | '.join(sizes)} |\n|---|{'---:|' * len(sizes)}")
     for name in columns[0]:
         print(f"| {name} | {' | '.join(f'{column[name]:.2f}' for column in columns)} |")
